@@ -1,0 +1,1 @@
+"""The numbers behind every check. Nothing here draws."""

@@ -1,0 +1,1 @@
+"""What papers report, as plain descriptions."""

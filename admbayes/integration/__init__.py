@@ -1,0 +1,1 @@
+"""Rules over random effects and covariates, and the strata of a published model."""

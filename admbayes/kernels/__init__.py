@@ -1,0 +1,1 @@
+"""Compiled code: node-wise expressions, solvers, reductions and scores."""

@@ -1,0 +1,1 @@
+"""The aggregate-data likelihoods, and the PyTensor Op over them."""

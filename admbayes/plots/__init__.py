@@ -1,0 +1,1 @@
+"""One panel a file, drawn from public tables."""

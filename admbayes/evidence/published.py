@@ -1,0 +1,102 @@
+"""A paper's fitted model as evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from admbayes.errors import InputError, unknown
+from admbayes.evidence.checks import MAX_STRATA_NODES, finite_or_none, interval, number
+from admbayes.evidence.study import Study, naming
+
+if TYPE_CHECKING:
+    from admbayes.model.model import Model
+
+
+class PublishedModel(Study):
+    """A model with the design of the trial that it was fitted to. Its `mean` and `sd` are gaps: the model implies them.
+
+    `n` and `times` are the trial's real ones; `n` defaults to the rows of a DataFrame `population`. With several
+    outputs, each is observed at all `times`, or `times` maps each output to its own. `estimates` replace the model's
+    initial values. `at` fixes covariates, `by` names those whose subgroups the paper reported, `ranges` are the limits
+    of enrolment, and `strata_nodes` is the number of strata along a continuous covariate. `population` is kept as it
+    was given, before `at` and `ranges` apply.
+    """
+
+    model: Model
+    by: tuple[str, ...]
+    ranges: dict[str, tuple[float, float]]
+    strata_nodes: int
+
+    def __init__(
+        self,
+        name: str,
+        model: Any,
+        *,
+        n: Any = None,
+        times: Any,
+        dose: Any,
+        estimates: Mapping[str, float] | None = None,
+        arm: str | None = None,
+        output: str | Sequence[str] | None = None,
+        population: Any = None,
+        at: Mapping[str, Any] | None = None,
+        by: str | Sequence[str] | None = None,
+        ranges: Mapping[str, Any] | None = None,
+        strata_nodes: int | None = None,
+        labels: Mapping[str, Any] | None = None,
+        occasions: Sequence[float] = (),
+    ) -> None:
+        with naming(f"Study {name!r}"):
+            if not hasattr(model, "structure"):
+                raise InputError("model must be a Model. Read it with read_model or parse_model first.")
+            model = model.update(estimates) if estimates is not None else model
+            if n is None and not hasattr(population, "columns"):
+                raise InputError("give n, the number of subjects that the model was fitted to. It sets the weight.")
+            declared = [item.name for item in model.structure.outputs]
+            if not isinstance(times, Mapping):
+                times = dict.fromkeys([output] if isinstance(output, str) else output or declared, times)
+            for key in times:
+                if key not in declared:
+                    raise unknown("output of its model", key, declared)
+            rows = [(key, time) for key, each in times.items() for time in np.ravel(each)]
+        n = len(population) if n is None else n
+        design = dose, population, at, labels, occasions, None
+        self._describe(name, arm, n, [time for _, time in rows], [key for key, _ in rows], *design)
+        with naming(self.place):
+            by = (by,) if isinstance(by, str) else tuple(by or ())
+            for covariate in by:
+                if covariate not in model.structure.covariates:
+                    raise InputError(
+                        f"by names {covariate!r}, which its model does not read, so the subgroups would show an effect"
+                        " of zero that the paper never found. Enter each subgroup's own model as an arm, with at=."
+                    )
+            nodes = number(9 if strata_nodes is None else strata_nodes, "strata_nodes", least=1)
+            if nodes % 1 or nodes > MAX_STRATA_NODES:
+                raise InputError(f"strata_nodes must be a whole number from 1 to {MAX_STRATA_NODES}, not {nodes:g}.")
+            cuts = {str(key): interval(ends, f"the range of {key}") for key, ends in (ranges or {}).items()}
+            gaps = np.full(self.times.size, np.nan)
+            vars(self).update(model=model, by=by, ranges=cuts, strata_nodes=int(nodes), mean=gaps, sd=gaps)
+            self._sort()
+
+    @property
+    def conditional(self) -> tuple[str, ...]:
+        """The covariates on which the paper reported a contrast: its model estimated their effect, or `by` has them."""
+        from admbayes.model.roles import estimated_covariates
+
+        structure = self.model.structure
+        reported = {*estimated_covariates(structure), *self.by}
+        return tuple(name for name in structure.covariates if name in reported and name not in self.at)
+
+    def to_data(self) -> dict[str, Any]:
+        ranges = {name: finite_or_none(ends) for name, ends in self.ranges.items()}
+        return Study.to_data(self.replace(model=None)) | {"model": self.model.to_nlmixr2(), "ranges": ranges}
+
+    @staticmethod
+    def model_from_data(data: Mapping[str, Any]) -> dict[str, Any]:
+        from admbayes.model.parser import parse_model
+
+        ranges = {name: interval(ends, name) for name, ends in data["ranges"].items()}
+        return {"model": parse_model(data["model"]), "ranges": ranges}

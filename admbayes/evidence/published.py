@@ -9,6 +9,8 @@ import numpy as np
 
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.checks import MAX_STRATA_NODES, finite_or_none, interval, number
+from admbayes.evidence.dose import Dose
+from admbayes.evidence.routes import resolve_doses
 from admbayes.evidence.study import Study, naming
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ class PublishedModel(Study):
     by: tuple[str, ...]
     ranges: dict[str, tuple[float, float]]
     strata_nodes: int
+    own_doses: tuple[Dose, ...]  # for its own model; once prepared, `doses` and `outputs` are for the analysis model
+    own_names: dict[str, str]  # its own model's name for an output, where the analysis model's differs
 
     def __init__(
         self,
@@ -79,7 +83,13 @@ class PublishedModel(Study):
             cuts = {str(key): interval(ends, f"the range of {key}") for key, ends in (ranges or {}).items()}
             gaps = np.full(self.times.size, np.nan)
             vars(self).update(model=model, by=by, ranges=cuts, strata_nodes=int(nodes), mean=gaps, sd=gaps)
+            vars(self).update(own_doses=resolve_doses(self.doses, model.structure), own_names={})
             self._sort()
+
+    @property
+    def own_outputs(self) -> tuple[str, ...]:
+        """Each row's output, as its own model names it."""
+        return tuple(self.own_names.get(name, name) for name in self.outputs)
 
     @property
     def conditional(self) -> tuple[str, ...]:
@@ -92,11 +102,13 @@ class PublishedModel(Study):
 
     def to_data(self) -> dict[str, Any]:
         ranges = {name: finite_or_none(ends) for name, ends in self.ranges.items()}
-        return Study.to_data(self.replace(model=None)) | {"model": self.model.to_nlmixr2(), "ranges": ranges}
+        own = {"model": self.model.to_nlmixr2(), "own_doses": [dose.to_data() for dose in self.own_doses]}
+        return Study.to_data(self.replace(model=None)) | own | {"ranges": ranges}
 
     @staticmethod
     def model_from_data(data: Mapping[str, Any]) -> dict[str, Any]:
         from admbayes.model.parser import parse_model
 
         ranges = {name: interval(ends, name) for name, ends in data["ranges"].items()}
-        return {"model": parse_model(data["model"]), "ranges": ranges}
+        doses = tuple(map(Dose.from_data, data["own_doses"]))
+        return {"model": parse_model(data["model"]), "ranges": ranges, "own_doses": doses}

@@ -6,7 +6,7 @@ import copy
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
@@ -181,7 +181,9 @@ class Study:
             state.update(times=times, n=n, outputs=outputs, doses=as_doses(dose), population=population, at=at)
             state["labels"] = {str(key): _plain(value) for key, value in (labels or {}).items()}
             state["occasions"] = tuple(sorted({number(time, "an occasion's start") for time in occasions}))
-            state["units"] = dict(units or {})
+            state["units"] = {str(key): _plain(unit) for key, unit in (units or {}).items() if unit}
+            if unit := state["units"].pop("dose", None):
+                state["doses"] = tuple(each if each.unit else replace(each, unit=unit) for each in self.doses)
             state.update(cov=None, mean_se=None, exposure=None, baseline=None, lloq=None, blq_value=None)
             state.update(adjusted=False, notes=(), concerns=())
 

@@ -1,0 +1,35 @@
+# An oral drug that stimulates the production of a response (Dayneka, Garg and Jusko, 1993).
+turnover_stimulate_production <- function() {
+  units <- list(time = "h", dosing = "mg", cp = "mg/L")
+  ini({
+    tka <- log(1.2); label("Absorption rate (1/h)")
+    tcl <- log(4); label("Clearance (L/h)")
+    tv <- log(40); label("Central volume (L)")
+    tbase <- log(100); label("Baseline response")
+    tkout <- log(0.2); label("Turnover rate (1/h)")
+    tec50 <- log(1); label("Concentration at half the effect (mg/L)")
+    tsmax <- log(2); label("Greatest stimulation, as a multiple of the baseline rate")
+    prop.sd <- 0.15
+    add.sd <- 5
+    eta.cl ~ 0.09
+    eta.v ~ 0.09
+    eta.base ~ 0.09
+  })
+  model({
+    ka <- exp(tka)
+    cl <- exp(tcl + eta.cl)
+    v <- exp(tv + eta.v)
+    base <- exp(tbase + eta.base)
+    kout <- exp(tkout)
+    ec50 <- exp(tec50)
+    smax <- exp(tsmax)
+    kin <- base * kout
+    cp <- central / v
+    d/dt(depot) <- -ka * depot
+    d/dt(central) <- ka * depot - cl * cp
+    d/dt(response) <- kin * (1 + smax * cp / (ec50 + cp)) - kout * response
+    response(0) <- base
+    cp ~ prop(prop.sd)
+    response ~ add(add.sd)
+  })
+}

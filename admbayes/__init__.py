@@ -29,6 +29,7 @@ _HOMES = {
     "Network": "analyses.network",
     "MetaRegression": "analyses.regression",
     "effect_sizes": "evidence.effect_sizes",
+    "example_data": "evidence.examples",
     "compare": "analyses.comparison",
     "load": "analyses.storage",
 }

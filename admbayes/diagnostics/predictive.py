@@ -1,6 +1,7 @@
 """Predictive checks: where each reported number lies among its replicates."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,21 +20,30 @@ def tail_probability(observed: Floats, replicates: Floats) -> Floats:
 class Replicates:
     """Reported numbers beside the same numbers simulated from the prior or the posterior.
 
-    `points` has a row per number, with the columns `study`, `label`, `statistic` (such as "mean" or "sd") and
-    `observed`, and any others worth showing. Labels are unique within a statistic. `draws` is (chain, draw, point).
+    `idata` is the DataTree for ArviZ, with one variable per statistic in `observed_data` and in `group`. `points` has
+    a row per number, in each variable's order, with the columns `study`, `label`, `statistic` (the variable's name,
+    such as "mean" or "sd") and `observed`, and any others worth showing.
     """
 
     points: pd.DataFrame
-    draws: Floats
+    idata: Any
     group: str = "posterior_predictive"  # or "prior_predictive"
-    level: str = "study"  # or "new_study"
+    new_studies: bool = False
+
+    @cached_property
+    def draws(self) -> Floats:
+        """The replicates as (draw, point)."""
+        replicates = self.idata[self.group]
+        draws = np.empty((replicates.sizes["chain"] * replicates.sizes["draw"], len(self.points)))
+        for statistic, places in self.points.groupby("statistic").indices.items():
+            draws[:, places] = replicates[statistic].to_numpy().reshape(len(draws), -1)
+        return draws
 
     @property
     def table(self) -> pd.DataFrame:
         """The replicates' median and 95% interval, and `p_value`: near 0 or 1 where the model misses the data."""
-        flat = self.draws.reshape(-1, self.draws.shape[-1])
-        lower, median, upper = np.quantile(flat, [0.025, 0.5, 0.975], axis=0)
-        p_value = tail_probability(self.points["observed"].to_numpy(float), flat)
+        lower, median, upper = np.quantile(self.draws, [0.025, 0.5, 0.975], axis=0)
+        p_value = tail_probability(self.points["observed"].to_numpy(float), self.draws)
         return self.points.assign(predicted=median, lower=lower, upper=upper, p_value=p_value)
 
     def summary(self) -> pd.DataFrame:
@@ -41,10 +51,10 @@ class Replicates:
 
         That is the chance that a replicate's squared standardised residuals sum to more than the data's do.
         """
-        table, flat = self.table.reset_index(drop=True), self.draws.reshape(-1, self.draws.shape[-1])
+        table = self.table.reset_index(drop=True)
         rows = {}
         for statistic, part in table.dropna(subset="observed").groupby("statistic", sort=False):
-            draws = flat[:, part.index]
+            draws = self.draws[:, part.index]
             centre, spread = draws.mean(axis=0), draws.std(axis=0)
             observed, replicated = (
                 np.sum(((values - centre) / np.where(spread > 0, spread, 1)) ** 2, axis=-1)
@@ -54,26 +64,7 @@ class Replicates:
             rows[statistic] = (len(part), inside, float(tail_probability(observed, replicated)))
         return pd.DataFrame.from_dict(rows, orient="index", columns=["points", "inside_95", "p_value"])
 
-    def groups(self) -> dict[str, Any]:
-        """The datasets that ArviZ's predictive functions take, by group, with one variable per statistic."""
-        import xarray as xr
-
-        observed, replicated, coords = {}, {}, {}
-        for statistic, part in self.points.reset_index(drop=True).groupby("statistic", sort=False):
-            dimension = f"{statistic}_point"
-            coords[dimension] = part["label"].to_numpy(str)
-            observed[statistic] = ((dimension,), part["observed"].to_numpy(float))
-            replicated[statistic] = (("chain", "draw", dimension), self.draws[..., part.index])
-        sample = {"chain": np.arange(self.draws.shape[0]), "draw": np.arange(self.draws.shape[1])}
-        return {"observed_data": xr.Dataset(observed, coords), self.group: xr.Dataset(replicated, coords | sample)}
-
-    @property
-    def idata(self) -> Any:
-        import xarray as xr
-
-        return xr.DataTree.from_dict(self.groups())
-
     def __repr__(self) -> str:
-        subject = "a new study of the same design" if self.level == "new_study" else "the same study"
+        subject = "new studies of the same designs" if self.new_studies else "the same studies"
         opening = f"{self.group.replace('_', ' ').capitalize()} check, for {subject}"
         return f"{opening}\n{self.summary().round(3).to_string()}"

@@ -23,7 +23,7 @@ def regression_likelihood(values: Any, gradient: Any, terms: Any, table: int) ->
             residual -= design[i * width + j] * values[j]
         precision = 1.0 / (sampling_variance[i] + tau * tau)
         score = residual * precision
-        terms[i] = 0.5 * (math.log(precision) - residual * score)
+        terms[i] = 0.5 * (math.log(precision / (2 * math.pi)) - residual * score)
         total += terms[i]
         for j in range(width):
             gradient[j] += score * design[i * width + j]

@@ -1,0 +1,5 @@
+"""Network meta-analysis."""
+
+from admbayes.analyses.network.analysis import Network
+
+__all__ = ["Network"]

@@ -1,0 +1,80 @@
+"""A network's parameters, with default priors and starts that follow the outcome's scale."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from admbayes.analyses.network.covariates import Covariates
+from admbayes.analyses.network.layout import Structure, kind_of
+from admbayes.errors import InputError
+from admbayes.evidence.trials import Trial
+from admbayes.inference.priors import Prior
+from admbayes.inference.problem import Parameter
+
+
+def _level(trial: Trial, structure: Structure) -> float:
+    """The study's overall outcome on the link scale."""
+    if trial.family != "normal":
+        return float(
+            structure.link.forward((trial.observed.sum() + 0.5) / (trial.size.sum() + (trial.family == "binomial")))
+        )
+    if structure.link.name == "log" and trial.observed.mean() <= 0:
+        raise InputError(f'Study {trial.name} has a mean of 0 or less, which link="log" cannot fit. Use "identity".')
+    return float(structure.link.forward(trial.observed.mean()))
+
+
+def _subject_sd(trial: Trial) -> float:
+    if trial.kind == "individuals":
+        return float(trial.observed.std())
+    return float(np.median(trial.size * np.sqrt(np.nan_to_num(trial.n, nan=1) if trial.kind == "arms" else 1)))
+
+
+def _large_effect(trials: Sequence[Trial], structure: Structure) -> float:
+    """2.5 on a log or logit scale. Otherwise the typical SD of subjects, or the largest difference seen if greater."""
+    if structure.link.name != "identity":
+        return 2.5
+    differences = [
+        np.ptp(
+            np.append(trial.observed, 0)
+            if trial.kind == "contrasts"
+            else pd.Series(trial.observed).groupby(trial.arm).mean()
+        )
+        for trial in trials
+    ]
+    return float(max(np.median([_subject_sd(trial) for trial in trials]), *differences))
+
+
+def default_parameters(
+    names: Sequence[str], trials: Sequence[Trial], covariates: Covariates, structure: Structure
+) -> tuple[Parameter, ...]:
+    large, by_name = _large_effect(trials, structure), {trial.name: trial for trial in trials}
+    levels = {trial.name: _level(trial, structure) for trial in trials if trial.kind != "contrasts"}
+    # Only a probability's scale has an origin. A rate's or a mean's moves with its unit.
+    free_origin = levels and structure.link.name in ("identity", "log")
+    centre, width = (np.mean([*levels.values()]), np.ptp([*levels.values()])) if free_origin else (0.0, 0.0)
+    spreads = {}
+    for term, spread in zip(covariates.names, covariates.spread, strict=True):
+        spreads[f"beta[{term}]"] = spread
+        spreads |= {name: spread for each in structure.treatments if (name := structure.interaction(term, each))}
+
+    def parameter(name: str) -> Parameter:
+        kind, study = kind_of(name), name.partition("[")[2][:-1]
+        if kind == "tau":
+            return Parameter(name, large / 5, Prior("HalfNormal", sigma=large), lower=0)
+        if kind == "sigma":
+            sd = _subject_sd(by_name[study])
+            return Parameter(name, sd, Prior("HalfNormal", sigma=5 * sd), lower=0)
+        if kind == "intercept":
+            return Parameter(
+                name, levels[study], Prior("Normal", mu=centre, sigma=4 * max(large, width)), scale=large / 2
+            )
+        if name in spreads:
+            return Parameter(
+                name, 0.0, Prior("Normal", mu=0, sigma=2 * large / spreads[name]), scale=large / 2 / spreads[name]
+            )
+        return Parameter(
+            name, 0.0, Prior("Normal", mu=0, sigma=(10 if free_origin or not levels else 4) * large), scale=large / 2
+        )
+
+    return tuple(map(parameter, names))

@@ -1,0 +1,5 @@
+"""Meta-regression on effect sizes."""
+
+from admbayes.analyses.regression.analysis import MetaRegression
+
+__all__ = ["MetaRegression"]

@@ -98,6 +98,14 @@ class Prior:
         whole, from_above, first, last = self._scipy()
         return (whole.isf if from_above else whole.ppf)(first + (last - first) * np.asarray(probability))
 
+    def normal_scores(self, values: ArrayLike) -> Floats:
+        """`values` on the scale where this prior is standard normal, to at most 7 SDs."""
+        from scipy.special import ndtri
+
+        whole, from_above, first, last = self._scipy()
+        probability = ((whole.sf if from_above else whole.cdf)(values) - first) / (last - first)
+        return ndtri(np.clip(probability, 1e-12, 1 - 1e-12))
+
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         return self.quantile(rng.random(size))
 
@@ -164,15 +172,19 @@ def _from_pymc(given: Any) -> Prior:
     node = given.owner
     if any(length != 1 for length in given.type.shape):
         raise InputError("the distribution has several components. Give one scalar distribution per name.")
-    numbers = [_constant(variable) for variable in node.op.dist_params(node)]
     if hasattr(node.op, "base_rv_op"):
-        return _from_operator(node.op.base_rv_op.name, numbers[:-2]).truncated(*numbers[-2:])
-    return _from_operator(node.op.name, numbers)
+        *inputs, lower, upper = (variable for variable in node.inputs if hasattr(variable.type, "dtype"))
+        base = node.op.base_rv_op
+        numbers = [_constant(variable) for variable in inputs[len(inputs) - len(base.ndims_params) :]]
+        return _from_operator(base, numbers).truncated(_constant(lower), _constant(upper))
+    if getattr(node.op, "ndims_params", None) is None:
+        raise unknown("family of priors", type(node.op).__name__.removesuffix("RV"), FAMILIES)
+    return _from_operator(node.op, [_constant(variable) for variable in node.op.dist_params(node)])
 
 
-def _from_operator(name: str, numbers: list[float]) -> Prior:
+def _from_operator(operator: Any, numbers: list[float]) -> Prior:
     """PyMC's operators hold some numbers in another form than its constructors take."""
-    name = name.replace("_", "").lower()
+    name = (operator.name or type(operator).__name__.removesuffix("RV")).replace("_", "").lower()
     if name == "truncatednormal":
         return Prior("Normal", mu=numbers[0], sigma=numbers[1]).truncated(*numbers[2:])
     if name in ("exponential", "gamma"):

@@ -4,6 +4,7 @@ A vector of *values* holds the parameters on their declared scales, then the eff
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -57,3 +58,26 @@ class Problem:
     likelihood: CompiledLikelihood
     terms: Terms
     effects: Effects = field(default_factory=Effects)
+
+    @property
+    def value_names(self) -> list[str]:
+        """The name of each entry of a value vector."""
+        effects = [f"effect[{group}, {name}]" for group in self.effects.groups for name in self.effects.names]
+        return [parameter.name for parameter in self.parameters] + effects
+
+
+def families(names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Gather `d[A]` and `d[B]` as `{"d": {"A": "d[A]", "B": "d[B]"}}`. Any other name has no members."""
+    names, gathered = dict.fromkeys(names), dict[str, dict[str, str]]()
+    for name in names:
+        family, _, rest = name.partition("[")
+        if family and rest.endswith("]") and family not in names:
+            gathered.setdefault(family, {})[rest[:-1]] = name
+        else:
+            gathered[name] = {}
+    return gathered
+
+
+def variable_name(name: str) -> str:
+    """A name that PyMC, xarray and netCDF accept: they read a slash as a path, and own `chain` and `draw`."""
+    return name.replace("/", "\N{DIVISION SLASH}") + "_" * (name in ("chain", "draw"))

@@ -1,0 +1,207 @@
+"""The log posterior of the parameters, with the effects integrated out by Laplace's method.
+
+With S the effects' SDs, H a group's curvature in its effects b, a = b / S and I + S H S = L L', it is
+
+    log prior + log likelihood - sum over groups of (a'a / 2 + log|L|)
+
+at the effects' mode. The likelihood is a sum over groups, so one call moves the effects of every group at once.
+"""
+
+import math
+
+import numpy as np
+
+from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood, pull_through_sds
+from admbayes.kernels.native import Floats, compiled
+
+SMALLEST_PIVOT = 0.1  # keeps the approximation finite where a group's likelihood is not concave
+
+
+@compiled
+def invert_factors(curvatures: Floats, sds: Floats, inverses: Floats) -> float:
+    """Write each group's L^-1, and return the sum of log|L|."""
+    groups, width = sds.shape
+    factor, total = np.empty((width, width)), 0.0
+    for s in range(groups):
+        determinant = 1.0
+        for i in range(width):
+            for j in range(i + 1):
+                rest = sds[s, i] * curvatures[s, i, j] * sds[s, j]
+                for k in range(j):
+                    rest -= factor[i, k] * factor[j, k]
+                if j < i:
+                    factor[i, j] = rest * inverses[s, j, j]
+                else:
+                    inverses[s, i, i] = 1 / math.sqrt(max(abs(1 + rest), SMALLEST_PIVOT))
+            determinant *= inverses[s, i, i]
+            for j in range(i):
+                rest = 0.0
+                for k in range(j, i):
+                    rest -= factor[i, k] * inverses[s, k, j]
+                inverses[s, i, j], inverses[s, j, i] = rest * inverses[s, i, i], 0.0
+        total -= math.log(determinant)
+    return total
+
+
+@compiled
+def _newton_step(values: Floats, pull: Floats, sds: Floats, inverses: Floats, step: Floats) -> float:
+    """Write the step to the effects' mode, given the gradient `pull` of all but their prior; return its decrement."""
+    groups, width = sds.shape
+    first, decrement = len(values) - groups * width, 0.0
+    for i in range(len(step)):
+        step[i] = 0.0
+    for s in range(groups):
+        at = first + s * width
+        for i in range(width):
+            white = 0.0
+            for j in range(i + 1):
+                if sds[s, j] > 0:
+                    white += inverses[s, i, j] * (sds[s, j] * pull[at + j] - values[at + j] / sds[s, j])
+            decrement += white * white
+            for j in range(i + 1):
+                step[at + j] += sds[s, j] * inverses[s, i, j] * white
+    return decrement
+
+
+@compiled
+def _joint(table: int, values: Floats, step: Floats, length: float, sds: Floats, moved: Floats, pull: Floats) -> float:
+    """The log likelihood less a'a / 2, `length` along `step`. Writes that place and the likelihood's gradient."""
+    for i in range(len(values)):
+        moved[i] = values[i] + length * step[i]
+    total = log_likelihood(table, moved, pull)
+    groups, width = sds.shape
+    first = len(values) - groups * width
+    for s in range(groups):
+        for j in range(width):
+            if sds[s, j] > 0:
+                total -= 0.5 * (moved[first + s * width + j] / sds[s, j]) ** 2
+    return total
+
+
+@compiled
+def _measure(table: int, values: Floats, pull: Floats, sds: Floats, inverses: Floats, curvatures: Floats) -> None:
+    groups, width = sds.shape
+    size = len(values)
+    first, moved, pulled = size - groups * width, np.empty(size), np.empty(size)
+    for j in range(width):
+        step = np.zeros(size)
+        for s in range(groups):
+            step[first + s * width + j] = 1e-6 * sds[s, j] * inverses[s, j, j]
+        _joint(table, values, step, 1.0, sds, moved, pulled)
+        for s in range(groups):
+            at = first + s * width
+            for i in range(j, width):
+                slope = (pull[at + i] - pulled[at + i]) / step[at + j] if sds[s, i] * sds[s, j] > 0 else 0.0
+                curvatures[s, i, j] = curvatures[s, j, i] = slope
+
+
+@compiled
+def _settle(table: int, values: Floats, pull: Floats, sds: Floats, curvatures: Floats, inverses: Floats) -> float:
+    """Move the effects to their mode, by Newton steps that keep the old curvature for as long as it works."""
+    size = len(values)
+    step, moved, pulled = np.zeros(size), np.empty(size), np.empty(size)
+    total = _joint(table, values, step, 0.0, sds, moved, pull)
+    if sds.size == 0 or not math.isfinite(total):
+        return total
+    invert_factors(curvatures, sds, inverses)
+    previous, measured_at = math.inf, math.inf
+    for _ in range(100):
+        decrement = _newton_step(values, pull, sds, inverses, step)
+        if decrement > 0.05 * previous or (decrement < 1e-11 and measured_at > 1e-10):
+            _measure(table, values, pull, sds, inverses, curvatures)
+            invert_factors(curvatures, sds, inverses)
+            decrement = measured_at = _newton_step(values, pull, sds, inverses, step)
+        if not math.isfinite(decrement):
+            return math.nan
+        if decrement < 1e-11:
+            break
+        length, previous, reached = 1.0, decrement, -math.inf
+        while length > 1e-6:
+            reached = _joint(table, values, step, length, sds, moved, pulled)
+            if reached >= total - 1e-11 * (1 + abs(total)):
+                break
+            length *= 0.25
+            if measured_at != decrement:
+                length = 0.0  # an old curvature is to blame
+        if length > 1e-6:
+            total = reached
+            for i in range(size):
+                values[i], pull[i] = moved[i], pulled[i]
+        elif measured_at == decrement:
+            break
+    return total
+
+
+@compiled
+def _marginal(table: int, point: Floats, values: Floats, curvatures: Floats, gradient: Floats) -> float:
+    """`values` and `curvatures` come in as a first guess, and leave as they are at the effects' mode."""
+    first, size = len(point), len(values)
+    slopes, pull = np.empty(first), np.empty(size)
+    total = constrain(table, point, values, slopes, gradient)
+    sds = effect_sds(table, values)
+    groups, width = sds.shape
+    inverses = np.empty((groups, width, width))
+    total += _settle(table, values, pull, sds, curvatures, inverses)
+    if sds.size > 0 and math.isfinite(total):
+        total -= invert_factors(curvatures, sds, inverses)
+        # Second differences along the columns of S L^-T add up to the gradient of -2 log|L|.
+        moved, pulled, whole, length = np.empty(size), np.empty(size), pull.copy(), 0.01
+        for k in range(width):
+            step = np.zeros(size)
+            for s in range(groups):
+                for j in range(k + 1):
+                    step[first + s * width + j] = sds[s, j] * inverses[s, k, j]
+            for side in (-length, length):
+                _joint(table, values, step, side, sds, moved, pulled)
+                for i in range(size):
+                    whole[i] += 0.5 * (pulled[i] - pull[i]) / length**2
+        # That gradient also pulls on the effects, whose mode moves with the parameters.
+        step = np.empty(size)
+        length = 1e-5 / math.sqrt(_newton_step(values, whole, sds, inverses, step) + 1e-10)
+        _joint(table, values, step, length, sds, moved, pulled)
+        for i in range(first):
+            pull[i] = whole[i] + (pulled[i] - pull[i]) / length
+        by_log_sd = np.zeros(width)
+        for s in range(groups):
+            for j in range(width):
+                at = first + s * width + j
+                if sds[s, j] > 0:
+                    by_log_sd[j] += values[at] * (values[at] + 2 * step[at]) / sds[s, j] ** 2 - 1
+                    for k in range(j, width):
+                        by_log_sd[j] += inverses[s, k, j] ** 2
+        pull_through_sds(table, values, by_log_sd, pull)
+    for i in range(first):
+        gradient[i] = -(gradient[i] + pull[i] * slopes[i])
+        if not math.isfinite(gradient[i]):
+            return math.inf
+    return -total if math.isfinite(total) else math.inf
+
+
+class Loss:
+    """Minus that log posterior and its gradient; infinite where it cannot be computed.
+
+    Each call starts its search for the effects from those of the best point so far, which `values` holds.
+    """
+
+    def __init__(self, space: Space, values: Floats | None = None) -> None:
+        self.space, self.least = space, math.inf
+        groups, width = space.shape
+        self.values = np.zeros(space.size + groups * width)
+        if values is not None and len(values) == len(self.values):
+            self.values[space.size :] = values[space.size :] * space.active.ravel()
+        self.curvatures = np.zeros((groups, width, width))
+
+    def solve(self, point: Floats) -> tuple[float, Floats, Floats, Floats]:
+        """The loss and its gradient, with the values and the groups' curvatures at the effects' mode."""
+        table, gradient = self.space.table.address, np.empty(len(point))
+        values, curvatures = self.values.copy(), self.curvatures.copy()
+        loss = _marginal(table, point, values, curvatures, gradient)
+        if loss == math.inf and self.values[len(point) :].any():
+            values, curvatures = np.zeros_like(values), np.zeros_like(curvatures)
+            loss = _marginal(table, point, values, curvatures, gradient)
+        if loss < self.least:
+            self.least, self.values, self.curvatures = loss, values, curvatures
+        return loss, gradient, values, curvatures
+
+    def __call__(self, point: Floats) -> tuple[float, Floats]:
+        return self.solve(point)[:2]

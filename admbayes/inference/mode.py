@@ -1,0 +1,193 @@
+"""The mode of a problem, with its history and the Laplace approximation around it."""
+
+import math
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from admbayes.errors import InputError
+from admbayes.inference.coordinates import Coordinates
+from admbayes.inference.curvature import Curvature, Layout
+from admbayes.inference.laplace import Loss
+from admbayes.inference.optimiser import Descent, difference_steps
+from admbayes.inference.problem import Problem
+from admbayes.inference.space import Space
+from admbayes.kernels.native import Floats
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+type Seed = int | np.random.SeedSequence | np.random.Generator | None
+
+AGREEMENT = 0.01  # restarts whose objectives are this close found the same optimum
+
+
+def cores() -> int:
+    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
+
+
+@dataclass
+class Mode:
+    """`values` holds the parameters and the effects at the mode. `objective` is -2 times the log posterior there.
+
+    `path` has a row per step: the restart, the iteration, the objective, then the unconstrained parameters.
+    """
+
+    problem: Problem
+    point: Floats
+    values: Floats
+    objective: float
+    path: Floats
+    converged: bool
+    boundary: NDArray[np.bool_]
+    for_sampling: bool = False
+    measured: Curvature | None = field(default=None, repr=False)
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.problem, sampling=self.for_sampling)
+
+    @property
+    def history(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        steps = pd.DataFrame(self.path[:, :3], columns=["restart", "iteration", "objective"])
+        parameters = pd.DataFrame(self.space.constrain(self.path[:, 3:]), columns=self.space.names)
+        return pd.concat([steps.astype({"restart": int, "iteration": int}), parameters], axis=1)
+
+    @property
+    def curvature(self) -> Curvature:
+        """The Hessian of half the objective, on the unconstrained scale."""
+        if self.measured is None:
+            loss, layout = Loss(self.space, self.values), Layout.of(self.space, self.point)
+            for central in (False, True):
+                steps = difference_steps(loss, self.measured)
+                self.measured = Curvature.measure(loss, self.point, steps, layout, central)
+        assert self.measured is not None
+        return self.measured
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        """Coordinates in which the Laplace approximation is standard normal. Estimates on a bound stay there."""
+        # Along a flat direction there is no approximation: stay within a few plausible moves.
+        root = self.curvature.root(self.space.scales * ~self.boundary, floor=0.01)
+        return Coordinates.around(Space(self.problem, sampling=True), self.point, self.values, root)
+
+    def draws(self, n: int, rng: np.random.Generator) -> Floats:
+        """`n` value vectors from the Laplace approximation."""
+        return self.coordinates.values(rng.standard_normal((n, self.coordinates.size)))
+
+    def weighted_draws(self, n: int, rng: np.random.Generator, *, nu: float = math.inf) -> tuple[Floats, Floats]:
+        """Such draws with their log importance weights for the posterior. A finite `nu` gives them Student's tails."""
+        white = rng.standard_normal((n, self.coordinates.size))
+        if math.isinf(nu):
+            proposal = -0.5 * np.square(white).sum(axis=1)
+        else:
+            white /= np.sqrt(rng.chisquare(nu, (n, 1)) / nu)
+            proposal = -0.5 * (nu + white.shape[1]) * np.log1p(np.square(white).sum(axis=1) / nu)
+        values, densities = self.coordinates.values_and_densities(white)
+        return values, densities - proposal
+
+    @property
+    def restart_objectives(self) -> Floats:
+        return self.path[np.append(np.diff(self.path[:, 0]) != 0, True), 2]
+
+    def statements(self) -> list[str]:
+        """What went well, in words."""
+        ends = self.restart_objectives
+        said = ["The optimiser converged."] if self.converged else []
+        return said + [f"All {len(ends)} restarts agree."] * bool(len(ends) > 1 and np.ptp(ends) <= AGREEMENT)
+
+    def problems(self) -> list[str]:
+        """What the user must know before trusting the estimates."""
+        said, ends = [], self.restart_objectives
+        if not self.converged:
+            said.append(
+                "The optimiser did not converge, so these estimates are not an optimum. "
+                "Raise max_evaluations if you set it, start from other values, or simplify the model."
+            )
+        if np.ptp(ends) > AGREEMENT:
+            said.append(
+                f"The restarts disagree: {np.sum(ends <= ends.min() + AGREEMENT)} of {len(ends)} reached the best "
+                f"objective, and the worst ended {np.ptp(ends):.3g} above it. There may be a better optimum still: "
+                "use more restarts."
+            )
+        return said + self.boundaries()
+
+    def boundaries(self) -> list[str]:
+        said = []
+        for i in np.flatnonzero(self.boundary):
+            bound = min(self.space.lower[i], self.space.upper[i], key=lambda end: abs(end - self.values[i]))
+            said.append(
+                f"{self.space.names[i]} sits on its boundary at {bound:g}, so it has no standard error. "
+                "Fix it there or remove it from the model."
+            )
+        return said
+
+
+def _usable_start(space: Space, point: Floats, values: Floats | None, rng: np.random.Generator) -> tuple[Loss, Floats]:
+    loss = Loss(space, values)
+    for spread in (0.0, *np.geomspace(0.05, 3, 60)):
+        tried = point + spread * space.scales * rng.standard_normal(space.size)
+        if loss(tried)[0] < math.inf:
+            return loss, tried
+    problem, parameters = space.problem, space.constrain(point)
+    terms = problem.likelihood(np.concatenate([parameters, np.zeros(space.active.size)]))[2]
+    failing = [label for label, term in zip(problem.terms.labels, terms, strict=True) if not np.isfinite(term)]
+    starts = ", ".join(f"{name} = {value:.4g}" for name, value in list(zip(space.names, parameters, strict=True))[:20])
+    raise InputError(
+        f"The likelihood{' of ' + ', '.join(failing[:5]) if failing else ''} cannot be computed at the initial values "
+        f"({starts}), nor at 60 points around them. Give initial values nearer the data, and check the units and doses."
+    )
+
+
+def find_mode(
+    problem: Problem,
+    *,
+    start: Floats | None = None,
+    restarts: int = 1,
+    restart_sd: float = 0.5,
+    seed: Seed = None,
+    max_evaluations: int | None = None,
+    for_sampling: bool = False,
+) -> Mode:
+    """The best of `restarts` descents: the first from `start` (a value vector), the others from around it.
+
+    `max_evaluations` limits each descent's trial points. `for_sampling` finds the sampler's start, less exactly.
+    """
+    if not problem.parameters:
+        raise InputError("Every parameter is fixed, so there is nothing to estimate. Free at least one.")
+    space = Space(problem, sampling=for_sampling)
+    generators = np.random.default_rng(seed).spawn(restarts)
+    first = _usable_start(space, space.start(start), start, generators[0])
+    layout = Layout.of(space, first[1])
+
+    def descend(restart: int) -> Descent:
+        loss, point = first
+        if restart:
+            rng = generators[restart]
+            for shrink in (*0.7 ** np.arange(20), 0.0):
+                loss, point = Loss(space), first[1] + shrink * restart_sd * space.scales * rng.normal(size=space.size)
+                if loss(point)[0] < math.inf:
+                    break
+        return Descent(loss, point, layout, max_evaluations or math.inf)
+
+    if restarts == 1:
+        runs = [descend(0)]
+    else:
+        with ThreadPoolExecutor(cores()) as pool:
+            runs = list(pool.map(descend, range(restarts)))
+    lowest = min(run.value for run in runs)
+    best = max((run for run in runs if run.value <= lowest + 1e-5), key=lambda run: run.converged)
+    path = np.array(
+        [np.append((r, i, 2 * loss), at) for r, run in enumerate(runs) for i, (loss, at) in enumerate(run.path)]
+    )
+    values = best.loss.solve(best.point)[2]
+    return Mode(
+        problem, best.point, values, 2 * best.value, path, best.converged, best.boundary, for_sampling, best.curvature
+    )

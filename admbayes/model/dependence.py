@@ -41,7 +41,7 @@ class Dependence:
         return self.is_static(node) and not self.estimates(node) and not self.of_kind(node, "eta")
 
     def is_covariate_term(self, node: Expr) -> bool:
-        return self.is_known(node) and bool(self.of_kind(node, "covariate"))
+        return self.is_known(node) and bool(self.of_kind(node, "covariate")) and not self.of_kind(node, "dose")
 
     def _above(self, node: Expr) -> set[Expr]:
         """`node` and everything that reads it."""

@@ -24,12 +24,17 @@ def roots(structure: Structure) -> list[Expr]:
     return found
 
 
+def every_expression(structure: Structure) -> list[Expr]:
+    """The named quantities, used or not, and then the roots."""
+    return [expr for _, expr in structure.definitions] + roots(structure)
+
+
 def kinds(*expressions: Expr) -> set[str]:
     return {node.kind for node in symbols(expressions)}
 
 
 def substituted(structure: Structure, replacements: Mapping[Expr, Operand]) -> Structure:
-    old = roots(structure) + [expr for _, expr in structure.definitions]
+    old = every_expression(structure)
     new = dict(zip(old, substitute(old, replacements), strict=True))
 
     def swap(part: Any, **others: Any) -> Any:

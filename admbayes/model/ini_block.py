@@ -31,6 +31,11 @@ class _Numbers:
             for arg in node.args:
                 if not (arg.kind == "name" and arg.text in _FIX):
                     self.add(arg.named()[1], fixed or node.text in _FIX or bool(flags))
+        elif node.kind == "call" and node.args and node.args[0].calls("c", *_FIX):
+            # R's functions work on each element, as in log(c(0, 2.7, 100)).
+            for element in node.args[0].args:
+                inner = replace(node, args=(element, *node.args[1:]))
+                self.add(inner, fixed or node.args[0].text in _FIX)
         else:
             self.values.append(number(node))
             self.fixed.append(fixed)
@@ -55,9 +60,7 @@ def _covariance(numbers: _Numbers, size: int) -> np.ndarray:
         if "chol" in numbers.scales:
             return lower @ lower.T
         diagonal = np.diag(lower)
-        # As in lotri, cor() alone has SDs on its diagonal.
-        holds_sds = "sd" in numbers.scales or numbers.scales & {"cor", "var"} == {"cor"}
-        variances = diagonal * np.abs(diagonal) if holds_sds else diagonal
+        variances = diagonal * np.abs(diagonal) if "sd" in numbers.scales else diagonal
         between = np.tril(lower, -1) * (np.sqrt(np.outer(variances, variances)) if "cor" in numbers.scales else 1)
         return between + between.T + np.diag(variances)
 

@@ -9,7 +9,7 @@ from typing import Any
 from admbayes.errors import InputError, unknown
 from admbayes.model.builder import Builder
 from admbayes.model.expression import symbols
-from admbayes.model.graph import roots
+from admbayes.model.graph import every_expression
 from admbayes.model.parameters import changed, parameter_values
 from admbayes.model.structure import Structure
 from admbayes.model.validation import validated
@@ -35,8 +35,7 @@ class Model(Builder):
     def from_structure(cls, name: str, declared: Structure, lines: Mapping[str, int] | None = None) -> Model:
         model = cls(name)
         model._declared, model._checked = declared, validated(declared, lines or {})
-        every = roots(declared) + [expr for _, expr in declared.definitions]
-        model._covariates = {node.name for node in symbols(every, "covariate")}
+        model._covariates = {node.name for node in symbols(every_expression(declared), "covariate")}
         return model
 
     @property

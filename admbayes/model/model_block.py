@@ -3,19 +3,19 @@
 import difflib
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from admbayes.errors import unknown
+from admbayes.errors import InputError, unknown
 from admbayes.model import limits
 from admbayes.model.arithmetic import Arithmetic, positional
 from admbayes.model.compartments import LinearModel, is_linear_parameter, transit, with_dosing
 from admbayes.model.endpoints import is_residual, read_residual
 from admbayes.model.expression import ONE, ZERO, Expr, symbol, symbols, where
-from admbayes.model.functions import MISSING
+from admbayes.model.functions import FUNCTIONS, MISSING
 from admbayes.model.ini_block import IniBlock
 from admbayes.model.names import check_name, is_scratch, undeclared
 from admbayes.model.structure import TIME, Compartment, Output, last_dose_amount, last_dose_time
-from admbayes.model.syntax import LineError, Node, at_line
+from admbayes.model.syntax import Node, at_line, on_line
 
 _PROPERTIES = {
     "d/dt": "derivative",
@@ -25,13 +25,19 @@ _PROPERTIES = {
     "dur": "duration",
 }
 _UNASSIGNED = {"derivative": ZERO, "initial": ZERO, "bioavailability": ONE, "lag": ZERO}
+_DOSE_FUNCTIONS = ("tad", "tad0", "tlast", "tlast0", "podo", "podo0", "dose", "dose0")
+_OWN_FUNCTIONS = ("linCmt", "transit", "d/dt", *_DOSE_FUNCTIONS)
 _NO_EFFECT = ("param", "params", "dvid", "locf", "nocb", "linear", "midpoint")
 
 type _Key = tuple[str, str]  # ("", a variable) or (a field of Compartment, a state)
 
 
 def _is_endpoint(node: Node) -> bool:
-    return node.kind == "assign" and node.text == "~" and is_residual(node.args[1])
+    """rxode2 also uses `~` to assign. A lone call of no known function is taken for a misspelt residual term."""
+    if node.kind != "assign" or node.text != "~" or node.args[0].calls("ll", *_PROPERTIES):
+        return False
+    source = node.args[1]
+    return is_residual(source) or (source.kind == "call" and not source.calls(*FUNCTIONS, *_OWN_FUNCTIONS))
 
 
 def _sole_name(call: Node) -> str:
@@ -42,7 +48,8 @@ def _sole_name(call: Node) -> str:
 
 
 class ModelBlock(Arithmetic):
-    def __init__(self, body: Node, ini: IniBlock) -> None:
+    def __init__(self, body: Node, ini: IniBlock, covariates: Collection[str]) -> None:
+        """`covariates` are names that the text vouches for, which are never taken for slips."""
         self.outputs: list[Output] = []
         self.lines = dict(ini.lines)
         self.free: dict[str, int] = {}  # each undeclared name that is read, and where first
@@ -56,7 +63,7 @@ class ModelBlock(Arithmetic):
         self._linear: tuple[list[Compartment], Expr] | None = None
         self._survey(list(body.descendants()))
         self._run(body)
-        self._check_free_names()
+        self._check_free_names(covariates)
 
     def _survey(self, nodes: list[Node]) -> None:
         """Find the states and the assigned names first, since an equation may read a state that comes later."""
@@ -64,7 +71,9 @@ class ModelBlock(Arithmetic):
         self._assigned = {node.text: node.line for node in reversed(targets) if node.kind == "name"}
         self._mentions = Counter(node.text for node in nodes if node.kind == "name")
         self._assignments = Counter(node.text for node in targets if node.kind == "name")
-        limits.require_within(len(self._assigned), limits.DEFINITIONS, "named quantities")
+        limits.require_within(
+            sum(not is_scratch(name) for name in self._assigned), limits.DEFINITIONS, "named quantities"
+        )
         equations = {_sole_name(node): node.line for node in targets if node.calls("d/dt")}
         ordered = [_sole_name(node) for node in nodes if node.calls("cmt", "d/dt")]
         self._order = [name for name in dict.fromkeys(ordered) if name in equations]
@@ -76,7 +85,7 @@ class ModelBlock(Arithmetic):
             with at_line(line):
                 check_name(name)
             if name in self._assigned or name in self._declared:
-                raise LineError(line, f"`{name}` is a compartment, and is also given a value. Rename one of them.")
+                raise on_line(line, f"`{name}` is a compartment, and is also given a value. Rename one of them.")
         self.lines |= equations
 
     def _run(self, body: Node) -> None:
@@ -119,15 +128,9 @@ class ModelBlock(Arithmetic):
     def _assign(self, node: Node) -> None:
         target, source = node.args
         key = self._key(target)
-        if node.text == "~" and source.kind == "call" and source.text[:1].isalpha() and self._assignments[key[1]] > 1:
-            try:
-                self.value(source)
-            except LineError:
-                raise
-            except ValueError:
-                read_residual(source, target, self.value)  # a misspelt residual term: its message lists the right ones
         self._equation_of = key[1] if key[0] == "derivative" else ""
         self._store(key, self.value(source))
+        self._equation_of = ""
 
     def _store(self, key: _Key, value: Expr) -> None:
         self._values.maps[0].pop(key, None)  # so that definitions stay in the order of their last assignment
@@ -194,14 +197,12 @@ class ModelBlock(Arithmetic):
         if name == "linCmt":
             return self._linear_model(node)
         if name == "transit":
-            if not self._equation_of:
-                raise node.error("transit() belongs in the d/dt() of the compartment that takes the dose.")
             return transit(self._equation_of, *[self.value(arg) for arg in positional(node, 2, 3)])
         if name == "d/dt":
             if ("derivative", _sole_name(node)) not in self._values:
                 raise node.error(f"d/dt({_sole_name(node)}) is read before it is defined. Move its equation up.")
             return self._values["derivative", _sole_name(node)]
-        if name.removesuffix("0") in ("tad", "tlast", "podo", "dose"):
+        if name in _DOSE_FUNCTIONS:
             into = self._state(_sole_name(node), node.line).name if node.args else ""
             if name.startswith(("podo", "dose")):
                 return last_dose_amount(into)
@@ -211,24 +212,25 @@ class ModelBlock(Arithmetic):
     def _linear_model(self, node: Node) -> Expr:
         if any(arg.kind != "name" or not is_linear_parameter(arg.text) for arg in node.args):
             raise node.error("linCmt() takes only the names of its parameters, such as linCmt(ka, cl, v).")
-        # A theta that an equation reads, such as `v` in `vc <- v * exp(eta)`, gives way to what it defines.
-        direct = [name for name in self._declared if not self._mentions[name]]
-        error = None
-        for names in ([*self._assigned, *direct], [*self._assigned, *self._declared]):
-            chosen = dict.fromkeys([arg.text for arg in node.args] or names)
-            try:
-                built = LinearModel(chosen, lambda name: self.name(Node("name", name, node.line))).build()
-            except ValueError as refusal:
-                error = error or refusal
-                continue
-            if self._linear not in (None, built):
-                raise node.error("linCmt() has other parameters here than above. Write the second system with d/dt().")
-            for compartment in built[0]:
-                if compartment.name in (*self._order, *self._assigned, *self._declared):
-                    raise node.error(f"linCmt() makes the compartment `{compartment.name}`. Rename the other one.")
-            self._linear = built
-            return built[1]
-        raise error  # type: ignore[misc]
+        names = dict.fromkeys([arg.text for arg in node.args] or [*self._assigned, *self._declared])
+
+        def read(name: str) -> Expr:
+            return self.name(Node("name", name, node.line))
+
+        try:
+            built = LinearModel(names, read).build()
+        except InputError:
+            # A theta such as the `v` of `vc <- v * exp(eta)` gives way to the parameter that it defines.
+            defined = [value for (_, name), value in self._values.items() if is_linear_parameter(name)]
+            feeding = {theta.name for theta in symbols(defined, "theta")} - self._assigned.keys()
+            built = LinearModel([name for name in names if name not in feeding], read).build()
+        if self._linear not in (None, built):
+            raise node.error("linCmt() has other parameters here than above. Write the second system with d/dt().")
+        for compartment in built[0]:
+            if compartment.name in (*self._order, *self._assigned, *self._declared):
+                raise node.error(f"linCmt() makes the compartment `{compartment.name}`. Rename the other one.")
+        self._linear = built
+        return built[1]
 
     def _reads_itself(self, known: str, name: str) -> bool:
         return ("", known) in self._values and undeclared(name) in symbols([self._values["", known]])
@@ -244,27 +246,27 @@ class ModelBlock(Arithmetic):
             if other.lower() == name.lower() and symbols([self._values.get(("", other), ZERO)], "theta"):
                 yield other
 
-    def _check_free_names(self) -> None:
-        limits.require_within(len(self.free), limits.COVARIATES, "covariates")
+    def _check_free_names(self, covariates: Collection[str]) -> None:
+        count = sum(undeclared(name).kind == "covariate" for name in self.free)
+        limits.require_within(count, limits.COVARIATES, "covariates")
         for name, line in self.free.items():
             if name in self._assigned and not self._reads_itself(name, name):
-                raise LineError(line, f"`{name}` is used before line {self._assigned[name]} defines it. Move that up.")
-            if undeclared(name).kind != "covariate":
+                raise on_line(line, f"`{name}` is used before line {self._assigned[name]} defines it. Move that up.")
+            if undeclared(name).kind != "covariate" or name in covariates:
                 continue
+            otherwise = f'If it is a covariate, put `covariates <- c("{name}")` before ini().'
             for other in self._suspects(name):
                 if not self._reads_itself(other, name):
-                    raise LineError(
-                        line, f"`{name}` is not defined. Did you mean `{other}`? If it is a covariate, rename one."
-                    )
-            if re.match(r"(?i)eta[._\d]", name):
-                raise LineError(line, f"`{name}` is not declared. Add `{name} ~ 0.1` to ini({{}}).")
+                    raise on_line(line, f"`{name}` is not defined. Did you mean `{other}`? {otherwise}")
+            if re.match(r"(?i)eta[._\dl]", name):
+                raise on_line(line, f"`{name}` is not declared. Add `{name} ~ 0.1` to ini(). {otherwise}")
 
     def compartments(self) -> tuple[Compartment, ...]:
         bare = list(self._linear[0]) if self._linear else []
         bare += [Compartment(name, self._values.get(("derivative", name), ZERO)) for name in self._order]
         for name in self._states - {compartment.name for compartment in bare}:
             if name in self.lines:
-                raise LineError(self.lines[name], f"linCmt() has no `{name}` here. A depot needs ka; a periphery, q.")
+                raise on_line(self.lines[name], f"linCmt() has no `{name}` here. A depot needs ka; a periphery, q.")
         fields = ("initial", "bioavailability", "lag", "rate", "duration")
         return tuple(
             with_dosing(c, c is bare[0], **{f: self._values[f, c.name] for f in fields if (f, c.name) in self._values})

@@ -1,7 +1,7 @@
 """Changing a model's parameters by the names that a fit's summary gives them."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -43,12 +43,12 @@ def _entry(structure: Structure, name: str) -> tuple[str, Pair]:
     return form, frozenset(etas)
 
 
-def _groups(etas: Sequence[str], links: Collection[Pair]) -> list[list[str]]:
-    group = {eta: frozenset([eta]) for eta in etas}
-    for link in links:
-        joined = frozenset().union(*(group[eta] for eta in link))
-        group |= dict.fromkeys(joined, joined)
-    return [[eta for eta in etas if eta in members] for members in dict.fromkeys(group.values())]
+def independent_parts(names: Sequence[str], covariance: Any) -> list[tuple[list[str], np.ndarray]]:
+    """The groups of etas that non-zero covariances join, each with its matrix."""
+    matrix = np.array(covariance, dtype=float).reshape(len(names), len(names))
+    joined = np.linalg.matrix_power((matrix != 0) | np.eye(len(names), dtype=bool), len(names))
+    groups = dict.fromkeys(tuple(np.flatnonzero(row)) for row in joined)
+    return [([names[i] for i in group], matrix[np.ix_(group, group)]) for group in groups]
 
 
 def _changed_blocks(structure: Structure, values: Mapping[str, float | None], fix: bool) -> tuple[EtaBlock, ...]:
@@ -69,15 +69,13 @@ def _changed_blocks(structure: Structure, values: Mapping[str, float | None], fi
         if value is not None:
             if form == "cor":
                 value *= np.prod([abs(omega[frozenset([eta])]) ** 0.5 for eta in pair])
-            if value or pair in omega:
-                omega[pair] = value * abs(value) if form == "sd" else value
+            omega[pair] = value * abs(value) if form == "sd" else value
     silenced = {eta for pair in named if len(pair) == 1 and omega[pair] == 0 for eta in pair}
-    cut = {pair for pair in omega if pair & silenced and pair not in named}
-    cut |= {pair for pair in named if fix and omega.get(pair) == 0}
-    omega = {pair: value for pair, value in omega.items() if len(pair) == 1 or pair not in cut}
+    omega = {pair: value for pair, value in omega.items() if pair in named or not pair & silenced}
+    whole = [[omega.get(frozenset((a, b)), 0.0) for b in structure.etas] for a in structure.etas]
 
     blocks = []
-    for names in _groups(structure.etas, omega):
+    for names, matrix in independent_parts(structure.etas, whole):
         entries = {frozenset((a, b)) for a in names for b in names}
         if len({(home[name].fixed, home[name].level) for name in names}) > 1:
             raise InputError(f"{', '.join(names)} cannot be correlated: they differ in level, or only some are fixed.")
@@ -89,13 +87,12 @@ def _changed_blocks(structure: Structure, values: Mapping[str, float | None], fi
                     "Fix every variance and covariance in it, or fix covariances at 0 to split it."
                 )
             fixed = True
-        matrix = [[omega.get(frozenset((a, b)), 0.0) for b in names] for a in names]
         blocks.append(eta_block(names, matrix, fixed, home[names[0]].level))
     return tuple(blocks)
 
 
 def changed(structure: Structure, values: Mapping[str, Any], fix: bool) -> Structure:
-    """`structure` with new values, where None keeps the present one. With `fix`, those named are no longer estimated."""
+    """`structure` with new values, where None keeps the present one. With `fix`, those named are held constant."""
     numbers = {name: None if value is None else as_number(name, value) for name, value in values.items()}
     thetas = []
     for theta in structure.thetas:

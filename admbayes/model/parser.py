@@ -11,8 +11,8 @@ from admbayes.model.ini_block import IniBlock
 from admbayes.model.model import Model
 from admbayes.model.model_block import ModelBlock
 from admbayes.model.signs import is_state_multiple
-from admbayes.model.structure import Structure
-from admbayes.model.syntax import LineError, Node, at_line
+from admbayes.model.structure import Output, Structure
+from admbayes.model.syntax import Node, at_line, on_line
 
 _SHAPE = "A model is `function() { ini({ ... }) model({ ... }) }`, with each block starting on its own line."
 
@@ -63,19 +63,19 @@ def _entries(node: Node | None) -> list[tuple[str | None, Node]]:
     return [arg.named() for arg in node.args] if node.calls("list", "c") else [(None, node)]
 
 
+def _is_concentration(output: Output, alone: bool) -> bool:
+    scaled_amount = bool(output.prediction.args) and is_state_multiple(output.prediction)
+    named = re.fullmatch(r"(?i)c[cp]?|conc.*", output.name) is not None
+    return output.residual.family in ("normal", "t") and (named or (alone and scaled_amount))
+
+
 def _with_units(structure: Structure, declaration: Node | None) -> Structure:
     # nlmixr2lib's templates hold placeholders such as "time_unit".
-    units = {
-        key: node.text for key, node in _entries(declaration) if node.kind == "string" and "_unit" not in node.text
-    }
+    units = {key: n.text for key, n in _entries(declaration) if n.kind == "string" and "_unit" not in n.text}
     outputs = []
     for output in structure.outputs:
-        alone = len(structure.outputs) == 1 and output.prediction.args and is_state_multiple(output.prediction)
-        concentration = re.fullmatch(r"(?i)c[cp]?|conc.*", output.name) or (
-            alone and output.residual.family in ("normal", "t")
-        )
-        unit = units.get(f"~{output.name}", None if output.name in ("dose", "dosing") else units.get(output.name))
-        outputs.append(replace(output, unit=unit or (units.get("concentration") if concentration else None)))
+        fallback = units.get("concentration") if _is_concentration(output, len(structure.outputs) == 1) else None
+        outputs.append(replace(output, unit=units.get(output.name, fallback)))
     dose = units.get("dosing", units.get("dose"))
     return replace(structure, outputs=tuple(outputs), time_unit=units.get("time"), dose_unit=dose)
 
@@ -97,12 +97,11 @@ def _parse(text: str, default_name: str) -> Model:
     name, statements = _find_model(syntax.parse(text))
     blocks, metadata = _sections(statements)
     ini = IniBlock(blocks["ini"].args if "ini" in blocks else ())
-    equations = ModelBlock(blocks["model"], ini)
+    listed = _entries(metadata.get("covariates")) + _entries(metadata.get("covariateData"))
+    equations = ModelBlock(blocks["model"], ini, {key or node.text for key, node in listed})
     for free, line in equations.free.items():
         if free in metadata and metadata[free].kind == "number":
-            raise LineError(
-                line, f"`{free}` is set outside model({{}}), where equations cannot see it. Move it inside."
-            )
+            raise on_line(line, f"`{free}` is set outside model({{}}), where equations cannot see it. Move it inside.")
     structure = Structure(
         tuple(ini.thetas),
         tuple(ini.blocks),
@@ -116,7 +115,7 @@ def _parse(text: str, default_name: str) -> Model:
 
 
 def parse_model(text: str) -> Model:
-    """The model that nlmixr2 `text` describes. Anything unsupported raises `InputError` with its line and the reason."""
+    """The model that nlmixr2 `text` describes. What is unsupported raises `InputError`, with its line and reason."""
     if not isinstance(text, str):
         raise InputError(f"parse_model() takes text, not {type(text).__name__}. To read a file, use read_model().")
     return _parse(text, "model")

@@ -7,17 +7,18 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from admbayes.model.dependence import LINKS, Dependence
-from admbayes.model.expression import ONE, ZERO, Expr, log, symbol
+from admbayes.model.expression import ONE, ZERO, Expr, log, symbol, walk
+from admbayes.model.functions import is_missing
 from admbayes.model.graph import factors, kinds, terms
 from admbayes.model.structure import Structure, Theta
 from admbayes.model.validation import residual_terms
 
 type Kind = Literal["residual", "log", "logit", "probit", "coefficient", "exponent", "positive", "bounded", "additive"]
 
-_ORDER = ("log", "logit", "probit", "coefficient", "exponent", "additive")  # which use decides, if a theta has several
+_ORDER = ("log", "logit", "probit", "exponent", "coefficient", "additive")  # which use decides, if a theta has several
 _SCALES: dict[str, Kind] = {"exp": "log", "expit": "logit", "phi": "probit"}
 _POSITIVE_NAME = re.compile(
-    r"(?i)(tv|t|theta|pop)?[._]?(cl\w*|v[cpt]?\d?|vss|vm(ax)?|q\d?|k(a|e|el|m|d|\d*|in|out|tr|e[0oq]|on|off|deg|syn|int)"
+    r"(?i)(tv|t|theta|pop)?[._]?(cl(\d|r|nr|h|d|m|int)?|v[cpt]?\d?|vss|vm(ax)?|q\d?|k(a|e|el|m|d|\d*|in|out|tr|e[0oq]|on|off|deg|syn|int)"
     r"|\w{0,3}50|mtt|mat)([._]?(pop|f))?"
 )
 _SIGNED_NAME = re.compile(r"(?i)[eis]_?max|slope|eff|delta|change|placebo|pmax")
@@ -62,10 +63,15 @@ def _branch_weight(graph: Dependence, parameter: Expr, node: Expr) -> Expr:
     above = graph.above(parameter)
     for branch in (other for other in graph.nodes if other.op == "where" and other in above):
         condition, yes, no = branch.args
-        if graph.is_covariate_term(condition) and (branch in graph.above(node) or node in graph.above(branch)):
-            for mine, other, weight in ((yes, no, condition), (no, yes, 1 - condition)):
-                if mine in above and other not in above and graph.estimates(other) <= graph.estimates(mine):
-                    return weight
+        if not (graph.is_covariate_term(condition) and graph.is_static(branch)):
+            continue
+        for mine, other, weight in ((yes, no, condition), (no, yes, 1 - condition)):
+            shared = graph.estimates(other)
+            # `if (ORAL) f <- expit(tf) else f <- 1` modifies nothing: tf is an intercept for those whom it concerns.
+            scales = mine in graph.above(node) and (mine is node or mine.op in ("mul", "div"))
+            modifies = node in graph.above(branch) or (scales and (shared or node.op not in LINKS))
+            if modifies and mine in above and other not in above and shared <= graph.estimates(mine):
+                return weight
     return ONE
 
 
@@ -168,14 +174,13 @@ def _decays(graph: Dependence, product: Expr) -> bool:
 
 def _theta_role(graph: Dependence, theta: Theta) -> Role:
     node = symbol("theta", theta.name)
-    bounds = {"low": theta.lower, "high": theta.upper}
     for output in graph.structure.outputs:
         for term, expr, _, _ in residual_terms(output):
             if expr is node:
-                return Role("residual", graph.names.get(node), term=term, output=output.name, **bounds)  # type: ignore[arg-type]
+                return Role("residual", None, theta.lower, theta.upper, term=term, output=output.name)
     role = min(_uses(graph, node), key=lambda use: _ORDER.index(use.kind), default=Role("additive"))
     if role.kind not in ("logit", "probit"):
-        role = replace(role, **bounds)  # type: ignore[arg-type]
+        role = replace(role, low=theta.lower, high=theta.upper)
     if role.kind != "additive":
         return role
     if theta.lower >= 0 and theta.upper == math.inf:
@@ -222,15 +227,11 @@ def eta_roles(structure: Structure) -> dict[str, Role]:
 def _is_linear_in(graph: Dependence, expr: Expr, eta: Expr) -> bool:
     if eta not in graph.reads[expr] or not graph.is_static(expr):
         return False
-    stack, seen = [expr], set()
-    while stack:
-        node = stack.pop()
-        if node is eta:
-            return True
-        if node not in seen and node.op in ("add", "sub", "neg", "mul", "div", "where"):
-            seen.add(node)
-            stack += node.args
-    return False
+    linear = {eta}
+    for node in walk([expr]):
+        if node.op in ("add", "sub", "neg", "mul", "div", "where") and not linear.isdisjoint(node.args):
+            linear.add(node)
+    return expr in linear
 
 
 def _sum_effects(
@@ -257,29 +258,25 @@ def _effects(graph: Dependence, found: dict[str, Role]) -> Iterator[tuple[Expr, 
     for node in graph.nodes:
         if not (graph.estimates(node) and graph.of_kind(node, "covariate")):
             continue
-        first, last = (node.args[0], node.args[-1])
-        if node.op in ("add", "sub") and not all(
-            use.op in ("add", "sub") for use, _ in graph.parents[node] or [(ONE, 0)]
-        ):
-            # Parts that one random effect scales together, such as renal and other clearance, make one parameter.
-            scaled = any(use.op == "mul" and graph.is_static(use) for use, _ in graph.parents[node])
-            one = (
-                scaled
-                and not graph.of_kind(node, "eta")
-                and any(graph.of_kind(u, "eta") for u, _ in graph.parents[node])
-            )
-            yield from _sum_effects(graph, node, found, set() if one else parameters)
+        first, last = node.args[0], node.args[-1]
+        uses = [use for use, _ in graph.parents[node]]
+        if node.op in ("add", "sub") and (not uses or any(use.op not in ("add", "sub") for use in uses)):
+            # Parts that one random effect scales together, such as renal and other clearance, are one parameter.
+            scaled = any(use.op == "mul" and graph.is_static(use) and graph.of_kind(use, "eta") for use in uses)
+            together = scaled and not graph.of_kind(node, "eta")
+            for term, covariate in _sum_effects(graph, node, found, set() if together else parameters):
+                yield node if together else term, covariate
         elif node.op in LINKS and graph.is_static(node):
             for term, _ in terms(first):
                 if graph.estimates(term):
                     yield from ((term, x) for x, _ in factors(term, parameters) if graph.is_covariate_term(x))
         elif node.op in ("pow", "lt", "le", "min", "max") and graph.is_static(node):
             for mine, other in ((first, last), (last, first)):
-                ratio = [x for x, _ in factors(mine, parameters) if graph.is_covariate_term(x)]
-                if graph.estimates(other) and not graph.of_kind(mine, "eta"):
-                    yield from ((node, x) for x in ratio)
+                if graph.estimates(other) and not graph.of_kind(mine, "eta", "dose"):
+                    yield from ((node, x) for x, _ in factors(mine, parameters) if graph.is_covariate_term(x))
         elif node.op == "where" and graph.is_covariate_term(first):
-            if graph.estimates(node.args[1]) != graph.estimates(last):
+            branches = [graph.estimates(branch) for branch in node.args[1:] if not is_missing(branch)]
+            if len(set(branches)) > 1:
                 yield node, first
 
 

@@ -69,8 +69,9 @@ _ESCAPES = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f"}
 class LineError(InputError):
     """An error that already names its line."""
 
-    def __init__(self, line: int, message: str = "") -> None:
-        super().__init__(f"Line {line}: {message}" if message else line)
+
+def on_line(line: int, message: str) -> LineError:
+    return LineError(f"Line {line}: {message}")
 
 
 @contextmanager
@@ -81,7 +82,7 @@ def at_line(line: int) -> Iterator[None]:
     except LineError:
         raise
     except InputError as error:
-        raise LineError(line, str(error)) from None
+        raise on_line(line, str(error)) from None
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,11 +122,11 @@ class Node:
             stack += reversed(node.args)
 
     def error(self, message: str) -> LineError:
-        return LineError(self.line, message)
+        return on_line(self.line, message)
 
 
 def _too_deep(line: int) -> LineError:
-    return LineError(line, f"nested more than {limits.NESTING} deep, which is the limit. Name some of the parts.")
+    return on_line(line, f"nested more than {limits.NESTING} deep, which is the limit. Name some of the parts.")
 
 
 def _node(kind: str, text: str, line: int, args: list[Node], operators: tuple[str, ...] = ()) -> Node:
@@ -155,7 +156,9 @@ class _Tree(Transformer):
         return Node("number", parts[0].rstrip("L"), parts[0].line)
 
     def string(self, parts: list[Any]) -> Node:
-        return Node("string", re.sub(r"(?s)\\(u[0-9a-fA-F]{4}|.)", _unescaped, parts[0][1:-1]), parts[0].line)
+        return Node(
+            "string", re.sub(r"(?s)\\(u(?![dD][89a-fA-F])[0-9a-fA-F]{4}|.)", _unescaped, parts[0][1:-1]), parts[0].line
+        )
 
     def assign(self, parts: list[Any]) -> Node:
         return _node("assign", parts[1], parts[0].line, parts[::2])
@@ -198,7 +201,7 @@ class _LineEnds(PostLex):
                     held = held or token
                 continue
             if token.type == "NAME" and token in ("for", "while", "repeat"):
-                raise LineError(token.line, f"`{token}` loops are not supported. Write each equation out.")
+                raise on_line(token.line, f"`{token}` loops are not supported. Write each equation out.")
             if held and token.type != "ELSE":
                 yield held
             held, unfinished = None, token.type in _LEAVES_LINE_OPEN
@@ -209,11 +212,11 @@ class _LineEnds(PostLex):
             elif token in (")", "]", "}") and brackets:
                 opener, unfinished = brackets.pop()
                 if token != _CLOSERS[opener]:
-                    raise LineError(token.line, f"found `{token}` while the `{opener}` of line {opener.line} is open.")
+                    raise on_line(token.line, f"found `{token}` while the `{opener}` of line {opener.line} is open.")
             previous = token.type
             yield token
         if brackets:
-            raise LineError(brackets[-1][0].line, f"this `{brackets[-1][0]}` is never closed.")
+            raise on_line(brackets[-1][0].line, f"this `{brackets[-1][0]}` is never closed.")
 
 
 @cache
@@ -229,9 +232,9 @@ def parse(text: str) -> Node:
         return _parser().parse(text)  # type: ignore[return-value]
     except UnexpectedCharacters as error:
         fix = "Close the quotation." if error.char in "\"'`" else "Retype it in plain R, or put it after a #."
-        raise LineError(error.line, f"cannot read {error.char!r} in column {error.column}. {fix}") from None
+        raise on_line(error.line, f"cannot read {error.char!r} in column {error.column}. {fix}") from None
     except UnexpectedToken as error:
         found = {"$END": "end of the text", "_END": "end of the statement"}.get(error.token.type)
         found = found or f"`{error.token[:40]}` in column {error.column}"
         fix = "Look for a missing operator, comma or bracket here or on the line before."
-        raise LineError(error.line, f"unexpected {found}. {fix}") from None
+        raise on_line(error.line, f"unexpected {found}. {fix}") from None

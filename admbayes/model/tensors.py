@@ -51,8 +51,6 @@ def _leaf(leaf: Variable) -> Expr:
 def _applied(op: Any, args: list[Expr]) -> Expr:
     name = type(getattr(op, "scalar_op", op) if type(op).__name__ == "Elemwise" else op).__name__
     function = _RENAMED.get(name, name.lower().replace("arc", "a"))
-    if function == "ifelse" and args[0].op == "number":
-        raise InputError("The condition of a switch is constant. PyTensor's `==` is not elementwise: use pm.math.eq().")
     if name in _OPERATORS:
         return reduce(OPERATORS[_OPERATORS[name]], args)
     if name in _OTHERS:

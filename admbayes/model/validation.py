@@ -11,9 +11,10 @@ import numpy as np
 from admbayes.errors import InputError
 from admbayes.model import limits
 from admbayes.model.expression import ONE, ZERO, Expr, substitute, symbol, symbols, walk
-from admbayes.model.graph import expressions_of, kinds, roots, substituted
-from admbayes.model.parameters import eta_block
-from admbayes.model.structure import TIME, Compartment, EtaBlock, Output, Structure, Theta
+from admbayes.model.functions import MISSING, is_missing
+from admbayes.model.graph import every_expression, expressions_of, kinds, roots, substituted
+from admbayes.model.parameters import eta_block, independent_parts
+from admbayes.model.structure import TIME, Compartment, Output, Structure, Theta
 from admbayes.model.syntax import at_line
 
 
@@ -50,22 +51,17 @@ def _check_theta(theta: Theta) -> None:
         )
 
 
-def _varying_part(block: EtaBlock) -> EtaBlock:
-    """`block` without its etas of variance zero."""
-    matrix = np.array(block.covariance)
-    keep = np.flatnonzero(np.any(matrix != 0, axis=0))
-    matrix, names = matrix[np.ix_(keep, keep)], [block.names[i] for i in keep]
+def _check_covariance(names: list[str], matrix: np.ndarray) -> None:
     if not np.isfinite(matrix).all() or (np.diag(matrix) < 0).any():
         raise InputError(f"The variance of `{' + '.join(names)}` must be finite and not negative.")
     sds = np.sqrt(np.diag(matrix))
     with np.errstate(all="ignore"):
         correlation = matrix / sds / sds[:, None]
-    if names and not (np.isfinite(correlation).all() and np.linalg.eigvalsh(correlation)[0] > 1e-10):
+    if matrix.any() and not (np.isfinite(correlation).all() and np.linalg.eigvalsh(correlation)[0] > 1e-10):
         raise InputError(
             f"The covariance of `{' + '.join(names)}` is not positive definite. Check the order, which is "
             "c(var1, cov12, var2, ...), and that each covariance is smaller than the product of the two SDs."
         )
-    return eta_block(names, matrix, block.fixed, block.level)
 
 
 def _check_residual(output: Output, fixed: Mapping[Expr, float]) -> None:
@@ -124,7 +120,7 @@ def _check_size(declared: Structure) -> None:
     limits.require_within(len(declared.compartments), limits.STATES, "states")
     limits.require_within(len(declared.outputs), limits.OUTPUTS, "outputs")
     limits.require_within(len(declared.definitions), limits.DEFINITIONS, "named quantities")
-    everything = walk(roots(declared) + [expr for _, expr in declared.definitions])
+    everything = walk(every_expression(declared))
     limits.require_within(len(everything), limits.OPERATIONS, "operations")
     limits.require_within(sum(node.kind == "covariate" for node in everything), limits.COVARIATES, "covariates")
 
@@ -139,6 +135,8 @@ def validated(declared: Structure, lines: Mapping[str, int]) -> Structure:
     if not declared.outputs:
         raise InputError("The model has no output. Add a line such as `cp ~ prop(prop.sd)`, or call observe().")
     for name, count in Counter(output.name for output in declared.outputs).items():
+        if name in ("dose", "dosing"):
+            raise InputError(f"An output cannot be called `{name}`, which names the unit of doses. Rename it.")
         if count > 1:
             with at(f"~{name}"):
                 raise InputError(f"Output `{name}` has two residual models. Join them with `+`, or name one with `|`.")
@@ -159,16 +157,20 @@ def validated(declared: Structure, lines: Mapping[str, int]) -> Structure:
                 raise InputError(f"`{theta.name}` is estimated, but no output depends on it. Use, fix or remove it.")
     blocks = []
     for block in declared.eta_blocks:
-        with at(block.names[0]):
-            block = _varying_part(block)
-            unused = [name for name in block.names if symbol("eta", name) not in used]
-            if unused and not block.fixed:
-                raise InputError(f"`{unused[0]}` is estimated, but no output depends on it. Use or remove it.")
-            if len(unused) < len(block.names):
-                blocks.append(block)
+        # As in nlmixr2, etas that no non-zero covariance joins are independent.
+        for names, matrix in independent_parts(block.names, block.covariance):
+            with at(names[0]):
+                _check_covariance(names, matrix)
+                unused = [name for name in names if symbol("eta", name) not in used]
+                if unused and matrix.any() and not block.fixed:
+                    raise InputError(f"`{unused[0]}` is estimated, but no output depends on it. Use or remove it.")
+            if unused != names and matrix.any():
+                blocks.append(eta_block(names, matrix, block.fixed, block.level))
 
     structure = replace(declared, thetas=tuple(thetas), eta_blocks=tuple(blocks))
     structure = substituted(structure, {symbol("eta", name): ZERO for name in {*declared.etas} - {*structure.etas}})
+    undefined = filter(is_missing, walk(every_expression(structure)))
+    structure = substituted(structure, dict.fromkeys(undefined, MISSING))  # one NaN, so that equal models compare equal
     fixed = {symbol("theta", theta.name): theta.value for theta in thetas if theta.fixed}
     for output in structure.outputs:
         with at(f"~{output.name}"):

@@ -7,8 +7,8 @@ from itertools import count, product
 from typing import NamedTuple
 
 from admbayes.model.compartments import default_bioavailability
-from admbayes.model.expression import ONE, ZERO, Expr, log, walk
-from admbayes.model.graph import roots
+from admbayes.model.expression import ONE, ZERO, Expr, log, symbols, walk
+from admbayes.model.graph import every_expression
 from admbayes.model.names import is_name
 from admbayes.model.structure import ARM_DOSE, TIME, EtaBlock, Output, Residual, Structure, Theta
 
@@ -74,7 +74,7 @@ class _Equations:
         self.lines: list[str] = []
         self._texts: dict[Expr, _Text] = {}
         self._defined = dict(structure.definitions)
-        every = [*self._defined.values(), *roots(structure)]
+        every = every_expression(structure)
         nodes = walk(every)
         self._uses = Counter(arg for node in nodes for arg in node.args)
         self._uses.update(every)
@@ -199,13 +199,14 @@ class _Equations:
 
 def _metadata(structure: Structure) -> list[str]:
     units = {"time": structure.time_unit, "dosing": structure.dose_unit}
-    for output in structure.outputs:
-        units[f"`~{output.name}`" if output.name in ("dose", "dosing") else output.name] = output.unit
+    units |= {output.name: output.unit for output in structure.outputs}
     lists = {
         "units": [f"{key} = {_quoted(unit)}" for key, unit in units.items() if unit],
         "positive": [f"{o.name} = {str(o.positive).upper()}" for o in structure.outputs if o.positive is not None],
     }
-    return [f"{name} <- list({', '.join(entries)})" for name, entries in lists.items() if entries]
+    lines = [f"{name} <- list({', '.join(entries)})" for name, entries in lists.items() if entries]
+    covariates = [_quoted(node.name) for node in symbols(every_expression(structure), "covariate")]
+    return lines + ([f"covariates <- c({', '.join(covariates)})"] if covariates else [])
 
 
 def write(name: str, structure: Structure) -> str:

@@ -56,6 +56,11 @@ class Expr:
     kind: str
     name: str
 
+    def rebuilt(self, args: Iterable[Expr]) -> Expr:
+        """The same operation on other arguments."""
+        args = tuple(args)
+        return self if args == self.args else apply(self.op, *args)
+
     def __add__(self, other: Operand) -> Expr:
         return apply("add", self, other)
 
@@ -240,11 +245,7 @@ def substitute(roots: Iterable[Expr], replacements: Mapping[Expr, Operand]) -> l
     roots = list(roots)
     new: dict[Expr, Expr] = {}
     for node in walk(roots):
-        if node in replacements:
-            new[node] = lift(replacements[node])
-        else:
-            args = tuple(new[arg] for arg in node.args)
-            new[node] = node if args == node.args else apply(node.op, *args)
+        new[node] = lift(replacements[node]) if node in replacements else node.rebuilt(new[arg] for arg in node.args)
     return [new[root] for root in roots]
 
 

@@ -1,0 +1,126 @@
+"""Fitting under `integration="auto"`: find the mode cheaply, choose a rule there, fit, and check the rule."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from admbayes.analyses.fit import Estimate, Settings
+from admbayes.inference.mode import Mode
+from admbayes.inference.precision import ACCEPTABLE, Choice, Search, anchored, plausible, verified
+from admbayes.integration.rules import Rule
+from admbayes.kernels.native import Floats
+from admbayes.likelihood.population import PopulationLikelihood
+
+if TYPE_CHECKING:
+    from admbayes.analyses.population.analysis import Analysis
+
+_TARGET_FOR_SAMPLING, _TARGET_FOR_OPTIMUM = 0.06, 0.02
+_SAMPLING_TOLERANCES = (1e-4, 1e-5, 1e-6)
+_POINTS = 24
+_ATTEMPTS = 3
+
+
+def _around(analysis: "Analysis", method: str, mode: Mode) -> Floats:
+    """The mode, then draws around it. Their seed is fixed, so that the rule depends on the problem alone."""
+    draws = mode.draws(_POINTS, np.random.default_rng(0))
+    return np.vstack(
+        [mode.values, plausible(analysis.likelihood_for(method), analysis.starting_precision(method), draws)]
+    )
+
+
+def unanchored_choice(analysis: "Analysis") -> Choice:
+    mode = analysis._find_mode(analysis.problem(), Settings("nuts", 0))
+    return Search(analysis.likelihood_for("nuts"), _around(analysis, "nuts", mode)).cheapest(_TARGET_FOR_SAMPLING)
+
+
+def _state(choice: Choice) -> dict[str, object]:
+    return {"used": choice.used.to_data(), "finer": choice.finer.to_data(), "error": choice.error}
+
+
+def _report(likelihood: PopulationLikelihood, choice: Choice, check: str = "") -> str:
+    solver = f", ODE tolerance {choice.used.tolerance:g}" if likelihood.is_stepped else ""
+    return (
+        f"Integration: {choice.used.rule}, {likelihood.largest_node_count(choice.used.rule):,} nodes{solver}. Against "
+        f"{likelihood.largest_node_count(choice.finer.rule):,} nodes, the log likelihood's error varies by "
+        f"{choice.error:.2g}{check}."
+    )
+
+
+def _too_coarse(choice: Choice) -> tuple[str, ...]:
+    return (
+        f"No affordable rule integrates this model well: estimates may be off by {choice.error:.2g} of their SDs. "
+        "Remove random effects that the data cannot show, or give the largest ones tighter priors.",
+    )
+
+
+def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
+    method, likelihood = settings.method, analysis.likelihood_for(settings.method)
+    mode, target = analysis._find_mode(analysis.problem(method), settings), _TARGET_FOR_OPTIMUM
+    start, choice = likelihood.layout.start(), None
+    for _ in range(_ATTEMPTS):
+        search = Search(likelihood, np.insert(_around(analysis, method, mode), 1, start, axis=0), exact=2)
+        if choice is not None:
+            choice = replace(choice, error=search.error(choice.used, choice.finer))
+            if choice.error <= 2 * target:
+                break
+        previous, choice = choice, search.cheapest(target)
+        if previous is not None and previous.used == choice.used:
+            break
+        # From the initial values again, so that the whole history is on one rule.
+        problem = analysis.problem_at(method, choice.used)
+        pilot, mode = mode, analysis._find_mode(problem, settings)
+        if settings.max_evaluations is None and not mode.converged and pilot.converged:
+            mode = min(mode, analysis._find_mode(problem, settings, pilot.values), key=lambda x: x.objective)
+    assert choice is not None
+    fine, used = (likelihood.program(precision).terms(mode.values).sum() for precision in (choice.finer, choice.used))
+    warnings = _too_coarse(choice) if choice.error > ACCEPTABLE else ()
+    notes = (*likelihood.notes, _report(likelihood, choice))
+    return Estimate(mode.problem, mode, None, mode.objective - 2 * (fine - used), notes, warnings, _state(choice))
+
+
+def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
+    likelihood = analysis.likelihood_for("nuts")
+    mode = analysis._find_mode(analysis.problem(), settings)
+    once, target = replace(settings, restarts=1), _TARGET_FOR_SAMPLING
+
+    def chosen(points: Floats) -> Choice:
+        return anchored(Search(likelihood, points, anchored=True).cheapest(target, _SAMPLING_TOLERANCES), points)
+
+    # The starting rule's mode may be well off, and an anchor is only good near its centre.
+    for _ in range(_ATTEMPTS):
+        points = _around(analysis, "nuts", mode)
+        choice = chosen(points)
+        mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
+        if np.all(np.abs(mode.values - points[0]) <= np.array(choice.used.reach) / 8):
+            break
+
+    for attempt in range(_ATTEMPTS):
+        chains = analysis._sample(mode.problem, mode, settings)
+        error, k, passed = verified(likelihood, choice, chains.flat)
+        if passed or chains.interrupted or attempt == _ATTEMPTS - 1:
+            break
+        target /= 2
+        spaced = chains.flat[np.linspace(0, len(chains.flat) - 1, 2 * _POINTS).astype(int)]
+        refined = chosen(np.vstack([np.median(chains.flat, axis=0), spaced]))
+        if refined.error > error:
+            break
+        choice = refined
+        mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
+    choice = replace(choice, error=error)
+    notes = (*likelihood.notes, _report(likelihood, choice, f" over the posterior (Pareto k {k:.2f})"))
+    return Estimate(mode.problem, mode, chains, None, notes, () if passed else _too_coarse(choice), _state(choice))
+
+
+def estimate(analysis: "Analysis", settings: Settings) -> Estimate:
+    method = settings.method
+    if not isinstance(analysis.integration, Rule):
+        return (_posterior if method == "nuts" else _optimum)(analysis, settings)
+    problem, precision = analysis.problem(method), analysis.starting_precision(method)
+    mode = analysis._find_mode(problem, settings)
+    chains = analysis._sample(problem, mode, settings) if method == "nuts" else None
+    notes = (
+        *analysis.likelihood_for(method).notes,
+        f"Integration: {precision.rule} as given; its error was not checked.",
+    )
+    return Estimate(problem, mode, chains, notes=notes, state=_state(Choice(precision, precision, np.nan)))

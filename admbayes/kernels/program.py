@@ -73,7 +73,8 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
             _sweep(instructions, operands, bases, tapes[this], tapes[following], np.int64(1))
             for i in range(tapes[this + _FIRST_INPUT], tapes[following + _FIRST_INPUT]):
                 float_pointer(gradient)[inputs[2 * i]] += scalar_adjoints[inputs[2 * i + 1]]
-    return total
+    memory[0] = total  # numba frees an array after its last use by name, whoever still holds its address
+    return memory[0]
 
 
 @numba.cfunc(LIKELIHOOD, cache=True)

@@ -48,7 +48,8 @@ def _variable(name: str, expr: Expr) -> Quantity:
 
 
 def _check_options(name: str, family: str, given: dict[str, Any]) -> None:
-    needed, allowed = set(), set()
+    needed: set[str] = set()
+    allowed: set[str] = set()
     for field, choice in (("family", family), ("transform", given.get("transform", "none"))):
         choices = get_args(get_type_hints(Residual)[field])
         if choice not in choices:
@@ -226,8 +227,8 @@ class Builder:
         return self.state(names[0]) if len(names) == 1 else tuple(map(self.state, names))
 
     def _change(self, name: str, **quantities: Quantity) -> None:
-        given = {field: self._expression(value) for field, value in quantities.items() if value is not None}
-        changed = []
+        given: dict[str, Any] = {key: self._expression(value) for key, value in quantities.items() if value is not None}
+        changed: list[Compartment] = []
         for compartment in self._declared.compartments:
             if compartment.name == name:
                 compartment = replace(compartment, **given)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 from admbayes.errors import InputError
 from admbayes.model.expression import ONE, ZERO, Expr, apply, exp, log, maximum, sqrt, substitute, symbol, symbols
@@ -136,4 +137,5 @@ def default_bioavailability(compartment: Compartment, first: bool) -> Expr:
 
 
 def with_dosing(compartment: Compartment, first: bool, **declared: Expr) -> Compartment:
-    return replace(compartment, **{"bioavailability": default_bioavailability(compartment, first), **declared})
+    fields: dict[str, Any] = {"bioavailability": default_bioavailability(compartment, first), **declared}
+    return replace(compartment, **fields)

@@ -74,10 +74,10 @@ class Model(Builder):
         Names are as for `update`. Fixing a variance at zero removes the random effect.
         """
         values: dict[str, Any] = {}
+        entry: Any
         for entry in parameters:
-            values |= (
-                dict(entry) if hasattr(entry, "keys") else dict.fromkeys([entry] if isinstance(entry, str) else entry)
-            )
+            names = [entry] if isinstance(entry, str) else entry
+            values |= dict(entry) if hasattr(entry, "keys") else dict.fromkeys(names)
         return self._copy(changed(self._declared, values | named, fix=True))
 
     def _with_outputs(self, field: str, values: Mapping[str, Any]) -> Structure:
@@ -90,9 +90,6 @@ class Model(Builder):
 
     def with_units(self, *, time: str | None = None, dose: str | None = None, **outputs: str) -> Model:
         """A copy that declares the units its equations work in: `with_units(time="h", dose="mg", cp="ng/mL")`."""
-        for unit in (time, dose, *outputs.values()):
-            if not isinstance(unit, str | None):
-                raise InputError(f"A unit is text such as 'mg/L', not {unit!r}.")
         old = self._with_outputs("unit", outputs)
         return self._copy(replace(old, time_unit=time or old.time_unit, dose_unit=dose or old.dose_unit))
 

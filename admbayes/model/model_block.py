@@ -67,7 +67,9 @@ class ModelBlock(Arithmetic):
 
     def _survey(self, nodes: list[Node]) -> None:
         """Find the states and the assigned names first, since an equation may read a state that comes later."""
-        targets = [node.args[0] for node in nodes if node.kind == "assign" and not _is_endpoint(node)]
+        statements = {id(arg) for node in nodes if node.kind in ("block", "if") for arg in node.args}
+        assignments = [node for node in nodes if node.kind == "assign" and id(node) in statements]
+        targets = [node.args[0] for node in assignments if not _is_endpoint(node)]
         self._assigned = {node.text: node.line for node in reversed(targets) if node.kind == "name"}
         self._mentions = Counter(node.text for node in nodes if node.kind == "name")
         self._assignments = Counter(node.text for node in targets if node.kind == "name")

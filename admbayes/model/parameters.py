@@ -47,7 +47,7 @@ def independent_parts(names: Sequence[str], covariance: Any) -> list[tuple[list[
     """The groups of etas that non-zero covariances join, each with its matrix."""
     matrix = np.array(covariance, dtype=float).reshape(len(names), len(names))
     joined = np.linalg.matrix_power((matrix != 0) | np.eye(len(names), dtype=bool), len(names))
-    groups = dict.fromkeys(tuple(np.flatnonzero(row)) for row in joined)
+    groups = dict.fromkeys(tuple(np.flatnonzero(row).tolist()) for row in joined)
     return [([names[i] for i in group], matrix[np.ix_(group, group)]) for group in groups]
 
 

@@ -266,7 +266,7 @@ def sample(
     prediction, noise = symbol("draw", "f"), symbol("draw", "z")
     values = {prediction: f, noise: _standard_noise(residual, value, np.asarray(times, dtype=float), rng)}
     fields = {name: getattr(residual, name) for name in ("add", "prop", "power", "shape")}
-    stand_ins = {name: symbol("draw", name) for name, expr in fields.items() if expr.op != "number"}
+    stand_ins: dict[str, Any] = {name: symbol("draw", name) for name, expr in fields.items() if expr.op != "number"}
     values |= {stand_in: value(fields[name]) for name, stand_in in stand_ins.items()}
     (drawn,) = evaluate([_observation(replace(residual, **stand_ins), prediction, noise)], values)
     return np.array(drawn)

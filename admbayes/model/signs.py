@@ -140,7 +140,9 @@ def _from_equations(structure: Structure, output: Output) -> bool:
     baselines = known | {theta: _POSITIVE for theta, start in starts.items() if start > 0}
     for state in compartments.keys() - signed:
         initial = compartments[state].initial
-        known[state] = _proved(initial, baselines, fractions)
+        # Factors such as `1 + b * SEX` adjust a baseline, and are not meant to change its sign.
+        adjustments = [x for x, _ in factors(initial) if x.op == "pow" or (x.op in ("add", "sub") and ONE in x.args)]
+        known[state] = _proved(initial, baselines | dict.fromkeys(adjustments, _POSITIVE), fractions)
 
     f = output.prediction
     if "state" in kinds(f):

@@ -132,6 +132,10 @@ def validated(declared: Structure, lines: Mapping[str, int]) -> Structure:
         return at_line(lines[name]) if name in lines else nullcontext()
 
     _check_size(declared)
+    texts = [declared.time_unit, declared.dose_unit, *(output.unit for output in declared.outputs)]
+    for text in texts + [theta.label for theta in declared.thetas]:
+        if not isinstance(text, str | None):
+            raise InputError(f"Units and labels are text, such as 'mg/L', not {text!r}.")
     if not declared.outputs:
         raise InputError("The model has no output. Add a line such as `cp ~ prop(prop.sd)`, or call observe().")
     for name, count in Counter(output.name for output in declared.outputs).items():

@@ -25,7 +25,7 @@ _INFIX = {
 }
 _DOSE_FUNCTIONS = {"last_dose_time": "tlast", "last_dose_amount": "podo"}
 # A part gets a line of its own when it is this long and used twice, or this deep or long in any case.
-_SHARED_LENGTH, _MOST_DEPTH, _MOST_LENGTH = 48, 25, 400
+_SHARED_LENGTH, _MOST_DEPTH, _MOST_LENGTH = 32, 25, 400
 
 
 def _number(value: float) -> str:
@@ -79,7 +79,7 @@ class _Equations:
         self._uses = Counter(arg for node in nodes for arg in node.args)
         self._uses.update(every)
         taken = {*self._defined, *structure.etas, *(node.name for node in nodes)}
-        taken |= {part.name for part in (*structure.thetas, *structure.compartments)}
+        taken |= {theta.name for theta in structure.thetas} | {state.name for state in structure.compartments}
         self._scratch = (name for number in count(1) if (name := f"tmp.{number}") not in taken)
         spellings = ("".join(letters) for letters in product("dD", "oO", "sS", "eE"))
         self._texts[ARM_DOSE] = _Text(next(name for name in ("dose", "DOSE", *spellings) if name not in taken))

@@ -102,27 +102,8 @@ def test_pytensor_functions_keep_their_values():
 
     m = adm.Model()
     x = m.theta("x", 0.3)
-    unary = [
-        "exp",
-        "log",
-        "log1p",
-        "sqrt",
-        "abs",
-        "tanh",
-        "arctan",
-        "erf",
-        "erfc",
-        "gammaln",
-        "gamma",
-        "floor",
-        "ceil",
-        "sqr",
-        "sign",
-        "log10",
-        "expm1",
-        "softplus",
-    ]
-    quantities = [getattr(pt, name)(x) for name in unary]
+    unary = "exp log log1p sqrt abs tanh arctan erf erfc gammaln gamma floor ceil sqr sign log10 expm1 softplus"
+    quantities = [getattr(pt, name)(x) for name in unary.split()]
     quantities += [pm.math.invlogit(x), pm.math.logit(x), pm.math.invprobit(x), pm.math.probit(x), pt.clip(x, 0.5, 1)]
     quantities += [
         pt.maximum(x, 1),

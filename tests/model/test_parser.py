@@ -9,6 +9,7 @@ import admbayes as adm
 from admbayes.model.expression import ONE, ZERO
 from admbayes.model.structure import ARM_DOSE, TIME, Theta
 
+NAMED_ALIKE = "tan asin atan sinh cosh tanh asinh atanh expm1"
 AS_WRITTEN = """\ufefflibrary(nlmixr2)
 # A header with "quotes", a { and a µ
 one.cmt = function()
@@ -84,7 +85,7 @@ def test_text_as_people_write_it(ending):
         "lfactorial(x)": math.lgamma(1.3), "erf(x)": math.erf(0.3), "erfc(x)": math.erfc(0.3),
         "ceil(x) + round(x * 9) + trunc(-x) + sign(-x)": 3, "cos(2 * pi * x)": math.cos(0.6 * math.pi),
         "softplus(x)": math.log1p(math.exp(0.3)), "base::exp(x)": math.exp(0.3),
-        **{f"{name}(-x)": getattr(math, name)(-0.3) for name in ["tan", "asin", "atan", "sinh", "cosh", "tanh", "asinh", "atanh", "expm1"]},
+        **{f"{name}(-x)": getattr(math, name)(-0.3) for name in NAMED_ALIKE.split()},
     }.items(),
 )  # fmt: skip
 def test_arithmetic_is_rs(formula, expected):
@@ -220,6 +221,11 @@ def test_residual_spellings(line, expected):
     assert output.name == "pd"
     for field, wanted in expected.items():
         assert getattr(output.residual, field) == (theta(wanted) if wanted in ("a", "b") else wanted)
+
+
+def test_ordinal_probabilities_may_be_compartments():
+    parsed = structure("k <- 1", "d/dt(well) <- -k * well; well(0) <- 1; y ~ c(well = 0, 10)")
+    assert profiles(parsed, [1], amount=0)[0] == pytest.approx(10 * (1 - math.exp(-1)))
 
 
 def test_natural_bounds():

@@ -119,45 +119,8 @@ def fuzz(examples):
 
 
 SOURCES = [re.findall(r'"[^"]*"|[\w.]+|<-|[^ ]', p.read_text()) for p in sorted(library_folder().glob("*.R"))]
-PIECES = [
-    "(",
-    ")",
-    "{",
-    "}",
-    ",",
-    ";",
-    "~",
-    "<-",
-    "=",
-    "+",
-    "-",
-    "*",
-    "/",
-    "^",
-    "|",
-    "!",
-    "==",
-    "if",
-    "else",
-    "c",
-    "fix",
-    "0",
-    "1",
-    "-1",
-    "NA",
-    "Inf",
-    "t",
-    "WT",
-    "cp",
-    "v",
-    "central",
-    "linCmt()",
-    "''",
-    "#",
-    "$",
-    "`",
-]
-EDITS = st.tuples(st.integers(0, 10_000), st.integers(0, 2), st.sampled_from(["", "\n", *PIECES]))
+PIECES = "( ) { } , ; ~ <- = + - * / ^ | ! == if else c fix 0 1 -1 NA Inf t WT cp v central linCmt() '' # $ `"
+EDITS = st.tuples(st.integers(0, 10_000), st.integers(0, 2), st.sampled_from(["", "\n", *PIECES.split()]))
 
 
 @fuzz(500)

@@ -78,21 +78,8 @@ def test_roles_in_a_response_model():
         y ~ pow(s, p)""",
     )
     found = roles(parsed)
-    assert [role.kind for role in found.values()] == (
-        [
-            "additive",
-            "additive",
-            "positive",
-            "exponent",
-            "logit",
-            "probit",
-            "bounded",
-            "additive",
-            "positive",
-            "residual",
-            "residual",
-            "additive",
-        ]
+    assert " ".join(role.kind for role in found.values()) == (
+        "additive additive positive exponent logit probit bounded additive positive residual residual additive"
     )
     assert (found["fr"].low, found["fr"].high, found["fr"].definition) == (2, 5, "share")
     assert (found["s"].term, found["p"].term, found["s"].output) == ("prop", "power", "y")
@@ -113,6 +100,7 @@ def test_roles_in_a_response_model():
         "d/dt(y) <- k * (1 - a * cp / (1 + cp)) - k * y; y(0) <- b; y ~ add(1)": True,
         "y <- exp(b) * (1 - expit(a) * cp / (k + cp)); y ~ add(1)": True,
         "y <- exp(b) * (WT / 70)^a + k * dose / (k + dose); y ~ add(1)": True,
+        "d/dt(y) <- k - k * (1 + cp) * y; y(0) <- b * (1 + a * SEX) * WT^a; y ~ add(1)": True,
         "y <- b - a * time; y ~ lnorm(1)": True,
         "y <- a; y ~ logitNorm(1)": True,
         "y ~ beta(k, v)": True,

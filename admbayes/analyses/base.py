@@ -1,7 +1,7 @@
 """What the three kinds of analysis share: priors, fitting, and the hooks through which each kind differs.
 
 A subclass calls `_set_priors(priors)` last in its `__init__`, sets `fit_class`, and writes `_default_problem`,
-`_without`, `_to_data` and `_from_data`. The other hooks have defaults. A *value vector* is as in `inference/problem.py`.
+`_without`, `_to_data` and `_from_data`. The other hooks have defaults. `inference/problem.py` defines value vectors.
 """
 
 import copy

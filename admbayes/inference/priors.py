@@ -99,12 +99,23 @@ class Prior:
         return (whole.isf if from_above else whole.ppf)(first + (last - first) * np.asarray(probability))
 
     def normal_scores(self, values: ArrayLike) -> Floats:
-        """`values` on the scale where this prior is standard normal, to at most 7 SDs."""
+        """`values` on the scale where this prior is standard normal."""
         from scipy.special import ndtri
 
+        if self.family == "Normal" and not self._truncation():
+            return (np.asarray(values) - self.numbers["mu"]) / self.numbers["sigma"]
         whole, from_above, first, last = self._scipy()
         probability = ((whole.sf if from_above else whole.cdf)(values) - first) / (last - first)
         return ndtri(np.clip(probability, 1e-12, 1 - 1e-12))
+
+    def from_normal_scores(self, scores: Floats) -> tuple[Floats, Floats]:
+        """The inverse of `normal_scores`, and its slope."""
+        from scipy.special import ndtr
+
+        if self.family == "Normal" and not self._truncation():
+            return self.numbers["mu"] + self.numbers["sigma"] * scores, np.full_like(scores, self.numbers["sigma"])
+        values = self.quantile(ndtr(scores.clip(-7, 7)))
+        return values, np.exp(-0.5 * scores**2 - self.logpdf(values)) / math.sqrt(2 * math.pi)
 
     def sample(self, size: int, rng: np.random.Generator) -> Floats:
         return self.quantile(rng.random(size))

@@ -1,0 +1,194 @@
+"""An arm's population, from a table's baseline columns."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+from admbayes.errors import InputError, unknown
+from admbayes.evidence.checks import number
+from admbayes.evidence.covariate_names import POSITIVE, SEXES, same_covariate, usual_name
+from admbayes.evidence.layout import Layout, as_name, is_gap
+from admbayes.evidence.margins import (
+    SEX_CODES,
+    Binary,
+    Categorical,
+    Fixed,
+    LogNormal,
+    Margin,
+    MeanOnly,
+    Normal,
+    text_codes,
+)
+from admbayes.evidence.population import Population
+from admbayes.evidence.table import key_of, words_of
+from admbayes.evidence.units import factor
+
+_PARTS = {
+    **{part: part for part in ("mean", "median", "sd", "sem", "cv", "min", "max", "q1", "q3", "range", "iqr")},
+    **{"se": "sem", "avg": "mean", "p25": "q1", "p75": "q3", "n": "count", "count": "count"},
+    **dict.fromkeys(["pct", "percent", "perc", "%"], "percent"),
+    **dict.fromkeys(["prop", "proportion", "frac", "fraction", "p"], "proportion"),
+}
+_SHARES = ("count", "percent", "proportion")
+_UNIT_WORDS = ("kg", "lb", "lbs", "g", "y", "yr", "yrs", "years", "cm", "m2", "ml")
+
+
+def _split(header: str) -> tuple[list[str], str, str | None]:
+    """A header as the covariate's words, the part of its summary, and its unit: `weight_sd (kg)`."""
+    words, unit = words_of(header)
+    if unit and unit.lower() in _PARTS:
+        words, unit = [*words, unit.lower()], None
+    if words[-2:] == ["ml", "min"]:
+        words = words[:-2]
+    unit = unit or next((word for word in words[1:] if word in _UNIT_WORDS), None)
+    words = words[:1] + [word for word in words[1:] if word not in _UNIT_WORDS]
+    if len(words) > 1 and words[-1] in _PARTS:
+        return words[:-1], _PARTS[words[-1]], unit
+    if len(words) > 1 and words[0] in _PARTS and (words[0] != "p" or usual_name("".join(words[1:]))):
+        return words[1:], _PARTS[words[0]], unit
+    return words, "value", unit
+
+
+class BaselineTable:
+    """Takes from `layout` the columns that describe covariates. `covariates` maps a model's names to the table's."""
+
+    def __init__(self, layout: Layout, covariates: Mapping[str, Any]) -> None:
+        self.layout = layout
+        self.parts: dict[str, dict[str, str]] = {}  # by covariate, the header of each part of its summary
+        self.levels: dict[str, dict[Any, str]] = {}  # by covariate, the header of each level's share
+        self.correlations: dict[tuple[str, str], str] = {}
+        self.codes: dict[str, dict[str, float]] = {}
+        families: dict[str, dict[str, str]] = defaultdict(dict)
+        for header in layout.spare:
+            words, part, _ = _split(header)
+            if words and families["_".join(words)].setdefault(part, header) != header and usual_name("".join(words)):
+                raise InputError(f"{layout.title}: {header!r} repeats {families['_'.join(words)][part]!r}. Ignore one.")
+        for name, theirs in covariates.items():
+            if isinstance(theirs, Mapping):
+                self.levels[name] = {level: layout.take(header) for level, header in theirs.items()}
+                continue
+            stem = "_".join(_split(str(theirs))[0])
+            if stem not in families and key_of(theirs) not in map(key_of, layout.cells):
+                raise unknown("column", theirs, layout.cells, layout.title)
+            self.parts[name] = families.pop(stem, None) or {"value": layout.take(theirs)}
+        shares: dict[str, dict[Any, str]] = defaultdict(dict)
+        for stem, parts in families.items():
+            name = usual_name(stem) or stem.upper()
+            if name in self.parts or not all(header in layout.spare for header in parts.values()):
+                continue
+            if "_" in stem and not usual_name(stem) and parts.keys() <= {*_SHARES}:
+                shares[stem.split("_")[0].upper()][stem.split("_", 1)[1]] = next(iter(parts.values()))
+            elif self._describes_subjects(name, parts):
+                self.parts[name] = parts
+        self.levels |= {name: levels for name, levels in shares.items() if len(levels) > 1 and name not in self.parts}
+        for header in [header for parts in (*self.parts.values(), *self.levels.values()) for header in parts.values()]:
+            layout.take(header)
+        for header in layout.spare:
+            opening, *rest = words_of(header)[0] or [""]
+            pair = [name for word in rest for name in self.parts if same_covariate(name, word)]
+            if opening in ("cor", "corr", "correlation", "r") and len(set(pair)) == len(rest) == 2:
+                self.correlations[pair[0], pair[1]] = layout.take(header)
+        for name, parts in self.parts.items():
+            cells = layout.cells[parts["value"]] if "value" in parts else []
+            texts = [cell.lower() for cell in set(cells) if isinstance(cell, str)]
+            if texts and usual_name(name) not in POSITIVE:
+                self.codes[name] = SEX_CODES if usual_name(name) == "SEX" else text_codes(texts)
+
+    def _describes_subjects(self, name: str, parts: dict[str, str]) -> bool:
+        if name in SEXES and "value" in parts:  # 4 under "female" may be a count or a percent
+            cells = [cell for cell in set(self.layout.cells[parts["value"]]) if not is_gap(cell)]
+            return all(name == "SEX" if isinstance(cell, str) else 0 <= cell <= 1 for cell in cells)
+        spread = parts.keys() - {"value", "mean", "median", *_SHARES}
+        shared = parts.keys() & {"percent", "proportion"}
+        return bool(usual_name(name) or shared or spread and parts.keys() & {"value", "mean", "median"})
+
+    def population(self, rows: list[int], n: float) -> tuple[Population | None, list[str]]:
+        """The population of the arm in `rows`, with notes on what was estimated."""
+        margins, notes = {}, []
+        for name, parts in self.parts.items():
+            cells = {part: cell for part, h in parts.items() if (cell := self.layout.constant(h, rows)) is not None}
+            try:
+                margin, note = self._margin(name, cells, n) if cells else (None, "")
+            except InputError as error:
+                raise InputError(f"{' and '.join(parts[part] for part in cells)}: {error}") from None
+            margins |= {name: margin} if margin else {}
+            notes += [f"{name} {note}: {margin}"] if note else []
+        for name, levels in self.levels.items():
+            shares = {level: self.layout.constant(header, rows) for level, header in levels.items()}
+            if any(shares.values()):
+                margins[name] = Categorical({level: share or 0 for level, share in shares.items()})
+        pairs = {pair: self.layout.constant(h, rows) for pair, h in self.correlations.items() if {*pair} <= {*margins}}
+        correlation = {pair: value for pair, value in pairs.items() if value}
+        return (Population(margins, correlation=correlation) if margins else None), notes
+
+    def _margin(self, name: str, cells: dict[str, Any], n: float) -> tuple[Margin | None, str]:
+        if name in self.codes and "value" in cells:
+            text, codes = as_name(cells["value"]).lower(), self.codes[name]
+            if text not in codes and usual_name(name) != "SEX":
+                raise InputError(f"{text!r} stands among text levels. Use text or numbers throughout.")
+            return (Categorical({text: 1}, codes=codes) if text in codes else None), ""
+        for part, ends in ("range", ("min", "max")), ("iqr", ("q1", "q3")):
+            if part in cells:
+                if not (pair := re.fullmatch(r"([\d.]+)\s*(?:[-–]|to)\s*([\d.]+)", as_name(cells.pop(part)))):
+                    raise InputError(f"give both ends of the {part}, as 50-90.")
+                cells |= dict(zip(ends, pair.groups(), strict=True))
+        values = {part: number(cell, "it") for part, cell in cells.items()}
+        if usual_name(name) == "WT":
+            for part in values.keys() - {"cv", *_SHARES}:
+                unit = _split(self.parts[name][part])[2] or next(filter(None, self._units(name)), None)
+                values[part] *= factor(unit and unit.rstrip("s"), "kg")
+        if values.keys() <= {*_SHARES} or usual_name(name) in SEXES:
+            part, share = next(iter(values.items()))
+            if part == "percent" and max(self._all(name, part)) <= 1:  # a spreadsheet keeps 40% as 0.4
+                part = "proportion"
+            share /= {"count": n, "percent": 100}.get(part, 1)
+            if not 0 <= share <= 1:
+                raise InputError(f"it makes {share:.0%} of the {n:g} subjects. Correct it.")
+            return Binary(share), ""
+        return _continuous(name, values, n)
+
+    def _units(self, name: str) -> list[str | None]:
+        return [_split(header)[2] for header in self.parts[name].values()]
+
+    def _all(self, name: str, part: str) -> list[float]:
+        return [
+            cell
+            for cell in set(self.layout.cells[self.parts[name][part]])
+            if isinstance(cell, int | float) and cell >= 0
+        ]
+
+
+def _continuous(name: str, values: dict[str, float], n: float) -> tuple[Margin | None, str]:
+    positive = usual_name(name) in POSITIVE
+    mean = values.get("mean", values.get("value"))
+    centre = values.get("median") if mean is None else mean
+    if centre is not None and not values.get("min", centre) <= centre <= values.get("max", centre):
+        raise InputError(f"{centre:g} lies outside its own range. Correct it.")
+    if positive and centre is not None:
+        number(centre, "it", above=0)
+    summary: dict[str, Any] = {"mean": mean} if mean is not None else {"median": centre}
+    ends = {
+        key: (values[low], values[high])
+        for key, low, high in (("range", "min", "max"), ("iqr", "q1", "q3"))
+        if low in values and high in values and values[low] != values[high] and n >= 2
+    }
+    note = ""
+    if centre is not None and (values.get("sd") or values.get("sem")):
+        summary["sd"] = values.get("sd") or values["sem"] * n**0.5
+    elif centre is not None and values.get("cv"):
+        summary["cv"] = values["cv"]
+    elif ends:
+        summary |= ends | {"n": n}
+        source = "quartiles" if "iqr" in ends else "range"
+        note = f"{'was' if centre is None else 'has a spread'} estimated from its {source} and n"
+    elif centre is None:
+        return None, ""
+    else:
+        exact = n == 1 or values.get("sd") == 0 or not positive and values.keys() == {"value"}
+        if exact and not positive and 0 < centre < 1 and n > 1:
+            return Fixed(centre), "is one value for every subject; for a share of subjects, name the column prop_..."
+        return (Fixed if exact else MeanOnly)(centre), ""
+    lowest = min(value for part, value in values.items() if part not in ("sd", "sem", "cv"))
+    skewed = lowest > 0 and (positive or "mean" not in summary or summary.get("sd", 0) < lowest)
+    return (LogNormal if skewed else Normal)(**summary), note

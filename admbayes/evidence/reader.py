@@ -1,0 +1,294 @@
+"""Studies from a table with one row for each arm and time."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from admbayes.errors import InputError
+from admbayes.evidence.baseline_table import BaselineTable
+from admbayes.evidence.borrowing import borrow, spelt_as
+from admbayes.evidence.checks import MAX_STUDIES, listed
+from admbayes.evidence.dose import Dose
+from admbayes.evidence.layout import Layout, as_name, is_gap, spellings
+from admbayes.evidence.population import Population, as_population
+from admbayes.evidence.regimens import read_dosing
+from admbayes.evidence.reported_statistics import Statistics
+from admbayes.evidence.studies import Studies
+from admbayes.evidence.study import Study, naming
+from admbayes.evidence.summaries import CENTRES, STATISTICS
+from admbayes.evidence.table import read_table, title_of
+from admbayes.evidence.units import TIME_UNITS, convert_study, factor, value_unit
+
+_EXPOSURE = re.compile(
+    r"(?P<kind>auc|cmax)[\s_,(\[]*(?:(?P<start>\d+(?:\.\d+)?)\s*(?:-|–|_|to)\s*)?"
+    r"(?P<end>\d+(?:\.\d+)?|inf(?:inity)?|∞|tau|last|t)?\s*(?P<unit>[a-z]*)[)\]]?"
+)
+_VALUE_UNIT_KEYS = ("conc", "concentration", "mean", "output")
+_IN_VALUE_UNITS = ("mean", "value", "geometric_mean", "median", "sd", "sem", "q1", "q3", "min", "max", "ci_lower",
+                   "ci_upper", "spread")  # fmt: skip
+
+
+def read_studies(
+    source: Any,
+    *,
+    columns: Mapping[str, str] | None = None,
+    covariates: Mapping[str, Any] | None = None,
+    population: Any = None,
+    units: Mapping[str, Any] | None = None,
+    ignore: Iterable[str] = (),
+    sheet: str | int | None = None,
+) -> Studies:
+    """Read a CSV file, a workbook or a DataFrame with `study, arm, n, dose, time, mean` and a spread.
+
+    `columns` maps our column names to the table's, and `covariates` the model's covariates to the table's.
+    `population` lends each study the covariates that it does not report. `units` are those to convert to, by "time",
+    "dose" and "value" or an output's name, with the drug's "molar_mass" if need be; a cell with no unit is taken to be
+    in them. `ignore` names columns to leave unread. Print the result to see how the table was understood.
+    """
+    columns, ignore = dict(columns or {}), [ignore] if isinstance(ignore, str) else list(ignore)
+    names = [*spellings("study", "arm", "output"), *(columns.get(role, role) for role in ("study", "arm", "output"))]
+    frame = read_table(source, expected_columns=[*spellings(), *columns.values()], sheet=sheet, text_columns=names)
+    layout = Layout(frame, title_of(source), columns, ignore)
+    target = {"value" if key in _VALUE_UNIT_KEYS else key: unit for key, unit in (units or {}).items()}
+    return _Reader(layout, covariates or {}, as_population(population), target).studies()
+
+
+class _Reader:
+    def __init__(
+        self, layout: Layout, covariates: Mapping[str, Any], stated: Population | None, target: dict[str, Any]
+    ) -> None:
+        layout.require("study")
+        self.layout, self.stated, self.target = layout, stated, target
+        self.statistics = Statistics(layout)
+        self.baseline = BaselineTable(layout, covariates)
+        layout.refuse_unread_dosing()
+        self._settle_exposure_column()
+        if "exposure" not in layout.headers:
+            layout.require("time")
+        self.times = layout.numbers(layout.headers.get("time", ""), layout.column("time"))
+        self.unit = self._header_unit()
+        self.arms = self._arms()
+        self.labels = {header: values for header in layout.spare if (values := self._per_arm(header)) is not None}
+
+    def studies(self) -> Studies:
+        layout, studies, notes = self.layout, [], []
+        for (name, arm), entries in self.arms.items():
+            rows = [row for each in entries.values() for row in each]
+            place = f"Study {name!r}" + ("" if arm is None else f", arm {arm!r}")
+            with naming(place):
+                read = [self._study(name, arm, *entry, each, rows) for entry, each in entries.items()]
+            studies += [study for study in read if study]
+            notes += [f"{place}: rows with no value at any time were left out."] * (not all(read))
+        if not studies:
+            raise InputError(f"{layout.title} has no row with a mean.")
+        if self.labels:
+            notes.append(f"{layout.title}: kept only as labels: {', '.join(self.labels)}.")
+        if unused := [header for header in layout.spare if header not in self.labels]:
+            notes.append(f"{layout.title}: not used, as they vary within an arm: {', '.join(unused)}.")
+        return Studies(studies, notes)
+
+    def _settle_exposure_column(self) -> None:
+        layout = self.layout
+
+        def has_exposures(role: str) -> bool:
+            return any(_EXPOSURE.fullmatch(str(cell).lower()) for cell in set(layout.column(role)))
+
+        if "exposure" in layout.headers and not has_exposures("exposure"):
+            if "output" in layout.headers or len(set(layout.column("exposure"))) == 1:
+                layout.release("exposure")
+            else:
+                layout.headers["output"] = layout.headers.pop("exposure")
+        if "exposure" not in layout.headers and has_exposures("output"):
+            layout.headers["exposure"] = layout.headers["output"]
+
+    def _header_unit(self) -> str | None:
+        layout = self.layout
+        named = [
+            (role, unit) for role in _IN_VALUE_UNITS if role in layout.headers and (unit := layout.units.get(role))
+        ]
+        for role, unit in named[1:]:
+            with naming(f"{layout.title}, {layout.headers[role]}"):
+                if factor(unit, named[0][1]) != 1:
+                    raise InputError(f"it is not in {named[0][1]}, as the other summaries are. Give them in one unit.")
+        return named[0][1] if named else None
+
+    def _names(self, role: str) -> list[str | None]:
+        """A column of names, in which the first spelling stands for those that differ only in letter case."""
+        cells, first = self.layout.column(role), {}  # type: ignore[var-annotated]
+        names = {c: first.setdefault(as_name(c).casefold(), as_name(c)) for c in dict.fromkeys(cells) if not is_gap(c)}
+        return [names.get(cell) for cell in cells]
+
+    def _arms(self) -> dict[tuple[str, str | None], dict[tuple[str | None, str | None], list[int]]]:
+        """The rows of each study and arm, by output and exposure."""
+        layout = self.layout
+        studies, arms, outputs, exposures = map(self._names, ("study", "arm", "output", "exposure"))
+        if None in studies:
+            raise layout.error(studies.index(None), layout.headers["study"], "Name the study on every row.")
+        if "arm" not in layout.headers:
+            arms = self._arms_by_dose(studies)
+        named = {study for study, arm in zip(studies, arms, strict=True) if arm is not None}
+        shared = layout.headers.get("output") == layout.headers.get("exposure")
+        kinds = {cell: cell.lower() for cell in set(exposures) if cell and _EXPOSURE.fullmatch(cell.lower())}
+        grouped: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
+        for row, (study, arm, output, cell) in enumerate(zip(studies, arms, outputs, exposures, strict=True)):
+            if arm is None and study in named:
+                raise layout.error(row, layout.headers.get("arm") or layout.headers["dose"], "Fill it in on every row.")
+            kind = kinds.get(cell or "")
+            if not kind and math.isnan(self.times[row]):
+                problem = "A row needs a time, unless it is an AUC or a Cmax."
+                raise layout.error(row, layout.headers.get("time") or layout.headers["exposure"], problem)
+            grouped[study, arm][None if shared and kind else output, kind].append(row)
+        if len(grouped) > MAX_STUDIES:
+            raise InputError(f"{layout.title} has {len(grouped):,} arms, and the limit is {MAX_STUDIES:,}.")
+        return grouped
+
+    def _arms_by_dose(self, studies: list[Any]) -> list[str | None]:
+        """With no arm column, each dose and route of a study is an arm."""
+        parts = zip(*map(self._names, ("dose", "dose_unit", "route", "regimen")), strict=True)
+        arms = [" ".join(filter(None, part)) if part[0] else None for part in parts]
+        several = defaultdict(set)
+        for study, arm in zip(studies, arms, strict=True):
+            several[study] |= {arm} if arm else set()
+        return [arm if len(several[study]) > 1 else None for study, arm in zip(studies, arms, strict=True)]
+
+    def _per_arm(self, header: str) -> dict[int, Any] | None:
+        """A spare column's value for each entry, by the entry's first row; None if it varies within one."""
+        try:
+            entries = (rows for entries in self.arms.values() for rows in entries.values())
+            return {rows[0]: self.layout.constant(header, rows) for rows in entries}
+        except InputError:
+            return None
+
+    def _clock(self, rows: list[int]) -> str | None:
+        """The unit of an arm's times, to which those of its rows that have another are converted."""
+        layout = self.layout
+        default = layout.units.get("time") or self.target.get("time")
+        if "time_unit" not in layout.headers:
+            return default
+        cells = layout.column("time_unit")
+        units = {row: as_name(cells[row]) for row in rows if not is_gap(cells[row])}
+        scales = {unit: factor(unit, "h") for unit in set(units.values())}
+        if len(set(scales.values())) > 1:
+            for row in rows:
+                if row not in units and not math.isnan(self.times[row]):
+                    raise layout.error(
+                        row, layout.headers["time_unit"], "This arm has several, so give it on each row."
+                    )
+        return max(scales, key=lambda unit: (scales[unit], unit), default=default)
+
+    def _study(
+        self, name: str, arm: str | None, output: str | None, exposure: str | None, rows: list[int], arm_rows: list[int]
+    ) -> Study | None:
+        layout, statistics = self.layout, self.statistics
+        dose, clock, notes = read_dosing(layout, arm_rows, self._clock(arm_rows), self.target.get("dose"))
+        times = np.zeros(len(rows)) if exposure else self.times[rows]
+        if "time_unit" in layout.headers:
+            cells = layout.column("time_unit")
+            times = times * [1 if is_gap(cells[row]) else factor(as_name(cells[row]), clock) for row in rows]
+        below = times[statistics.below_limit[rows]]
+        concerns = self._flags(rows, times)
+        times, columns = statistics.at(rows, times)
+        kept = np.zeros(times.size, bool)
+        for centre in columns.keys() & CENTRES:
+            kept |= ~np.isnan(columns[centre])
+        if not kept.any():
+            return None
+        if not kept.all():
+            blank = np.setdiff1d(times[~kept], below)
+            notes += [f"rows below the limit of quantification were left out, at times {listed(below)}"] * bool(
+                below.size
+            )
+            notes += [f"rows with no mean were left out, at times {listed(blank)}"] * bool(blank.size)
+        n = self._sizes(columns.pop("n", None), kept, rows, arm_rows)
+        if "sd" in columns and "sem" not in columns and statistics.sem_unchecked[rows].any():
+            concerns.append("the paper reported SEMs, and the sd column was taken to hold them already converted")
+
+        population, estimated = self.baseline.population(arm_rows, float(np.nanmax(statistics.columns["n"][arm_rows])))
+        if self.stated:
+            population = population or Population()
+            spelling = spelt_as(self.stated.names, population.names)
+            wanted = [spelling.get(covariate, covariate) for covariate in self.stated.names]
+            population, borrowed = borrow(population, wanted, self.stated)
+            estimated += borrowed
+        unit = layout.setting("unit", rows) or self.unit or value_unit(self.target, output)
+        labels = {header: _label(values[rows[0]]) for header, values in self.labels.items()}
+        labels |= {"route": dose.route} if dose and dose.route else {}
+        described = {
+            **{key: columns[key][kept] for key in STATISTICS if key in columns},
+            **{key: as_name(x).lower() for key in ("denominator", "distribution") if (x := layout.setting(key, rows))},
+            **self._censoring(rows, unit),
+            "n": n,
+            "arm": arm,
+            "dose": dose,
+            "output": output,
+            "population": population,
+            "labels": {key: value for key, value in labels.items() if value is not None},
+            "adjusted": layout.truth("adjusted", rows) or statistics.adjusted[rows].any(),
+            "baseline": layout.setting("baseline_time", rows),
+            "units": {"time": clock, "value": unit and as_name(unit), "molar_mass": self.target.get("molar_mass")},
+            "notes": notes + estimated,
+        }
+        if exposure:
+            kind, window = _window(exposure, clock, dose)
+            study = Study.from_exposure(name, kind, window=window, **described)
+        else:
+            study = Study(name, times=times[kept], **described)
+        study = study.replace(concerns=(*study.concerns, *concerns)) if concerns else study
+        return convert_study(study, self.target) if self.target else study
+
+    def _sizes(self, n: np.ndarray | None, kept: np.ndarray, rows: list[int], arm_rows: list[int]) -> Any:
+        """n at each kept time. One that is written once holds for the whole arm."""
+        if n is not None and not np.isnan(n[kept]).any():
+            return n[kept]
+        sizes = self.statistics.columns["n"]
+        written = {size for size in sizes[arm_rows].tolist() if not math.isnan(size)}
+        if len(written) != 1:
+            row = next((row for row in rows if np.isnan(sizes[row])), rows[0])
+            header = self.layout.headers.get("n") or self.layout.headers["study"]
+            raise self.layout.error(row, header, "Give the number of subjects: once for the arm, or on every row.")
+        return written.pop()
+
+    def _censoring(self, rows: list[int], unit: str | None) -> dict[str, Any]:
+        layout = self.layout
+        lloq, value = layout.setting("lloq", rows), layout.setting("blq_value", rows)
+        own = layout.setting("lloq_unit", rows) or layout.units.get("lloq")
+        if isinstance(lloq, float) and own:
+            scale = factor(as_name(own), unit and as_name(unit), self.target.get("molar_mass"))
+            lloq, value = lloq * scale, value * scale if isinstance(value, float) else value
+        return {"lloq": lloq or None, "blq_value": value if lloq else None}
+
+    def _flags(self, rows: list[int], times: np.ndarray) -> list[str]:
+        if "flag" not in self.layout.headers:
+            return []
+        flagged, cells = defaultdict(list), self.layout.column("flag")
+        for row, time in zip(rows, times.tolist(), strict=True):
+            if not is_gap(cells[row]) and as_name(cells[row]).lower() not in ("0", "false", "no", "ok"):
+                flagged[as_name(cells[row])].append(time)
+        return [
+            f"the table flags {'every row' if len(at) == len(rows) else f'times {listed(sorted(at))}'} as {flag!r}"
+            for flag, at in flagged.items()
+        ]
+
+
+def _label(cell: Any) -> Any:
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+
+
+def _window(text: str, clock: str | None, dose: Dose | None) -> tuple[str, tuple[float, float]]:
+    """The kind and window of an exposure written like AUC0-24, AUCinf, AUCtau or Cmax."""
+    found: Any = _EXPOSURE.fullmatch(text)
+    start, end = float(found["start"] or 0), found["end"] or "inf"
+    interval = dose and dose.interval
+    if interval and found["end"] is None:  # a regimen's exposure is that of its last interval
+        end = "tau"
+    if end in ("last", "t") or end == "tau" and not interval or found["unit"] not in ("", *TIME_UNITS):
+        raise InputError(f"{text!r} does not say where its window ends. Write it like AUC0-24 or AUCinf.")
+    if end == "tau":
+        start = start or (dose.time + (interval or 0) * dose.additional if dose else 0)
+        return found["kind"], (start, start + (interval or 0))
+    scale = factor(found["unit"] or None, clock)
+    return found["kind"], (start * scale, (math.inf if end == "∞" else float(end)) * scale)

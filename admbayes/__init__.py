@@ -26,6 +26,7 @@ _HOMES = {
     "Sobol": "integration.rules",
     "SparseGrid": "integration.rules",
     "Analysis": "analyses.population",
+    "simulate_study": "analyses.prediction.trials",
     "Network": "analyses.network",
     "MetaRegression": "analyses.regression",
     "effect_sizes": "evidence.effect_sizes",

@@ -1,5 +1,6 @@
 """Simulated subjects, through the same compiled solvers as the likelihood."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,72 +10,128 @@ from admbayes.kernels.loop import LANES
 from admbayes.kernels.native import Floats
 from admbayes.kernels.program import Program
 from admbayes.kernels.tape import Constants, Tape, bind
-from admbayes.model.residuals import sample
+from admbayes.model.expression import Expr
+from admbayes.model.residuals import moments, sample
 from admbayes.moments.design import Series
 from admbayes.moments.equations import expressions_in
 from admbayes.moments.exposure import exposure_grid
-from admbayes.moments.subjects import Arm, Subjects
+from admbayes.moments.subjects import TOLERANCE, Arm, Subjects
+
+_BLOCK = 512  # subjects solved at once
+_NUMBERS = 400_000  # held at once for one expression, before they are reduced to rows
+_LARGEST_COUNT = 1e12  # NumPy refuses a Poisson mean near 2**63, which a wide prior can reach
 
 
 class Simulated(NamedTuple):
-    """Arrays are (subject, row), over the rows of the arm's series in turn."""
+    """Arrays are (..., subject, row), over the rows of the arm's series in turn. NaN where the model has no solution."""
 
     observed: Floats
-    predicted: Floats  # before residual error
-    covariates: dict[str, Floats]
+    predicted: Floats  # each subject's own mean, free of residual error
+    covariates: dict[str, Floats]  # (..., subject)
 
 
 class Simulator:
-    """Draws `count` new subjects of an arm on each call. It is not for several threads at once."""
+    """Solves `count` subjects of an arm at each of a stack of value vectors. It is not for several threads at once."""
 
-    def __init__(self, arm: Arm, source: int, count: int) -> None:
-        self.arm, self.count, self._padded = arm, count, count + -count % LANES
-        # Distinct stand-ins give each random effect and covariate a table of its own, which every draw overwrites.
-        rows = iter(np.arange(1.0, 1 + len(arm.etas) + len(arm.covariates))[:, None] + np.zeros(self._padded))
-        weights = np.zeros(self._padded)
-        points = NodeSet(weights, {x: next(rows) for x in arm.etas}, {x: next(rows) for x in arm.covariates})
+    def __init__(self, arm: Arm, source: int, count: int, tolerance: float = TOLERANCE) -> None:
+        self.arm, self.count = arm, count
+        self._blocks = -(-count // max(LANES, min(_BLOCK, _NUMBERS // len(arm.design.times))))
+        size = -(-count // self._blocks)
+        self._size = size + -size % LANES
+        # Distinct stand-ins give each random effect and covariate a table of its own, which every block overwrites.
+        rows = iter(np.arange(1.0, 1 + len(arm.etas) + len(arm.covariates))[:, None] + np.zeros(self._size))
+        points = NodeSet(
+            np.zeros(self._size), {x: next(rows) for x in arm.etas}, {x: next(rows) for x in arm.covariates}
+        )
         tape = Tape(Constants())
-        subjects = Subjects(tape, arm, source, points)
-        self._wanted = []
+        subjects = Subjects(tape, arm, source, points, tolerance)
+        self._wanted, self._means, self._grids = [], [], []
         for series in arm.design.series:
             output = arm.equations.outputs[series.output]
+            self._means.append(mean := moments(output.residual, output.prediction).mean)
             others = [x for x in expressions_in(output.residual) if x.op != "number"]
-            self._wanted.append(wanted := tuple(dict.fromkeys([output.prediction, *others])))
+            self._wanted.append(wanted := tuple(dict.fromkeys([output.prediction, mean, *others])))
             places = subjects.nodes.map(bind, wanted, *subjects.at(arm.design.solved_at(series)))
-            tape.probes += [(place, count) for place in places]
+            tape.probes += [(place, self._size) for place in places]
+            self._grids.append(series.exposure and exposure_grid(series.exposure, arm.design.doses))
         subjects.finish()
         self._tables, self._program = subjects.tables, Program([tape], tape.constants, arm.layout.n_values)
 
     def __call__(self, values: Floats, rng: np.random.Generator) -> Simulated:
-        design = self.arm.design
-        drawn = sampled_subjects(self._padded, self.arm.etas, design.population, rng)
-        for name, place in self._tables.items():
-            self._program.overwrite(place, (drawn.z if name.kind == "z" else drawn.covariates)[name.name])
-        probed, observed, predicted = iter(self._program.probe(values)), [], []
-        for series, wanted in zip(design.series, self._wanted, strict=True):
-            known = {expression: next(probed).T for expression in wanted}
-            output, f = self.arm.equations.outputs[series.output], known[wanted[0]]
-            solved = np.isfinite(f)
-            y = sample(output.residual, known.__getitem__, np.where(solved, f, 0), design.solved_at(series), rng)
-            if series.censoring is not None:
-                y = np.where(y < series.censoring[0], series.censoring[1], y)
-            observed.append(self._reduced(series, np.where(solved, y, np.nan), f))
-            predicted.append(self._reduced(series, f, f))
-        covariates = {name: column[: self.count] for name, column in drawn.covariates.items()}
-        return Simulated(np.hstack(observed), np.hstack(predicted), covariates)
+        """New subjects for every value vector."""
+        shape = (*values.shape[:-1], self.count)
+        drawn = sampled_subjects(int(np.prod(shape)), self.arm.etas, self.arm.design.population, rng)
+        observed, predicted = self._rows(values, drawn, rng)
+        return Simulated(observed, predicted, {name: x.reshape(shape) for name, x in drawn.covariates.items()})
 
-    def _reduced(self, series: Series, y: Floats, f: Floats) -> Floats:
-        if series.exposure is None:
-            return y if series.baseline is None else y[:, :-1] - y[:, -1:]
-        grid = exposure_grid(series.exposure, self.arm.design.doses)
-        y = np.where(grid.sampled, y, f)
-        return (y @ grid.weights if series.exposure.kind == "auc" else y.max(axis=1))[:, None]
+    def predicted(self, values: Floats, subjects: NodeSet) -> Floats:
+        """These `count` subjects' own means at every value vector, as (..., subject, row)."""
+        return self._rows(values, subjects, None)[1]
+
+    def _solved(self, stack: Floats, subjects: NodeSet) -> Iterator[list[Floats]]:
+        """Each probed expression as (subject, time), for some blocks at a time. Padding repeats a block's subjects."""
+        places = np.arange(self._blocks * self._size).reshape(self._blocks, -1) % self.count
+        columns = [
+            (place, (subjects.z if name.kind == "z" else subjects.covariates)[name.name].reshape(-1, self.count))
+            for name, place in self._tables.items()
+        ]
+        at_once, waiting = max(1, _NUMBERS // (self._size * len(self.arm.design.times))), []
+        for draw, values in enumerate(stack):
+            for block, chosen in enumerate(places):
+                for place, column in columns:
+                    self._program.overwrite(place, column[draw % len(column)][chosen])
+                real = max(0, self.count - block * self._size)
+                waiting.append([part.T[:real] for part in self._program.probe(values)])
+                if len(waiting) == at_once:
+                    yield list(map(np.concatenate, zip(*waiting, strict=True)))
+                    waiting = []
+        if waiting:
+            yield list(map(np.concatenate, zip(*waiting, strict=True)))
+
+    def _rows(self, values: Floats, subjects: NodeSet, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
+        observed, predicted = [], []
+        stack = values.reshape(int(np.prod(values.shape[:-1])), values.shape[-1])
+        with np.errstate(all="ignore"):
+            for parts in map(iter, self._solved(stack, subjects)):
+                known = [{expression: next(parts) for expression in wanted} for wanted in self._wanted]
+                means = [each[mean] for each, mean in zip(known, self._means, strict=True)]
+                predicted.append(self._reduced(means, means))
+                if rng is not None:
+                    noisy = [self._measured(*pair, rng) for pair in zip(self.arm.design.series, known, strict=True)]
+                    observed.append(self._reduced(noisy, means))
+        shape = (*values.shape[:-1], self.count, -1)
+        smooth = np.concatenate(predicted).reshape(shape)
+        return np.concatenate(observed).reshape(shape) if observed else smooth, smooth
+
+    def _measured(self, series: Series, known: dict[Expr, Floats], rng: np.random.Generator) -> Floats:
+        output = self.arm.equations.outputs[series.output]
+        solved = np.logical_and.reduce([np.isfinite(part) for part in known.values()])
+        if output.residual.family in ("pois", "nbinom"):
+            solved &= known[output.prediction] < _LARGEST_COUNT
+        if not solved.all():
+            known = {expression: np.where(solved, part, 0.5) for expression, part in known.items()}
+        y = sample(output.residual, known.__getitem__, known[output.prediction], self.arm.design.solved_at(series), rng)
+        if series.censoring is not None:
+            y = np.where(y < series.censoring[0], series.censoring[1], y)
+        return np.where(solved, y, np.nan)
+
+    def _reduced(self, measured: list[Floats], means: list[Floats]) -> Floats:
+        rows = []
+        for series, grid, y, mean in zip(self.arm.design.series, self._grids, measured, means, strict=True):
+            if series.exposure and grid:
+                y = np.where(grid.sampled, y, mean) if y is not mean else y
+                y = (y @ grid.weights if series.exposure.kind == "auc" else y.max(axis=1))[:, None]
+            elif series.baseline is not None:
+                y = (y[:, :-1] - y[:, -1:]) * (series.times != series.baseline)
+            rows.append(y)
+        return np.hstack(rows)
 
 
 def summarise(observed: Floats, n: Floats) -> tuple[Floats, Floats]:
     """Each row's mean and SD over its first `n` subjects, as when the others have dropped out."""
-    present = np.arange(len(observed))[:, None] < np.rint(n)
+    present = np.arange(observed.shape[-2])[:, None] < np.rint(n)
     count = present.sum(axis=0)
-    mean = np.where(present, observed, 0).sum(axis=0) / count
-    squares = np.where(present, (observed - mean) ** 2, 0).sum(axis=0)
-    return mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+    with np.errstate(all="ignore"):
+        mean = np.where(present, observed, 0).sum(axis=-2) / count
+        squares = np.where(present, (observed - mean[..., None, :]) ** 2, 0).sum(axis=-2)
+        return mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))

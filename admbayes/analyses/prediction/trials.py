@@ -1,0 +1,151 @@
+"""Trials simulated from a model, summarised as a paper would print them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from admbayes.analyses.base import whole_number
+from admbayes.errors import InputError, unknown
+from admbayes.evidence.borrowing import resolve_population
+from admbayes.evidence.checks import vector
+from admbayes.evidence.prepare import resolve_output
+from admbayes.evidence.routes import resolve_doses
+from admbayes.evidence.study import Study, naming
+from admbayes.kernels.native import Floats
+from admbayes.model.model import Model
+from admbayes.model.structure import Structure
+from admbayes.moments.design import Design, series_of
+from admbayes.moments.layout import Layout
+from admbayes.moments.population import MomentProgram, fine_rule
+from admbayes.moments.simulation import Simulated, Simulator, summarise
+from admbayes.moments.subjects import Arm
+
+MOST_OBSERVATIONS = 100_000_000  # trials times subjects times rows
+MOST_TRIALS = 50_000
+
+
+def simulate_study(
+    model: Model,
+    name: str,
+    *,
+    n: Any,
+    times: Any,
+    dose: Any,
+    trials: int | None = None,
+    seed: int | np.random.Generator | None = None,
+    **options: Any,
+) -> Any:
+    """A `Study` of `n` subjects drawn from `model` at its present values, or a list of `trials` of them.
+
+    `n` may fall over time. `times` may map each output to its own. `spread` is "sd", "cov" or None. `exact=True` gives
+    the population's own moments in place of a sample's. `individuals=True` returns the subjects' table too, second.
+    `output`, `population`, `at`, `arm`, `labels`, `baseline`, `lloq`, `blq_value` and `occasions` are as for `Study`.
+    """
+    if not isinstance(model, Model):
+        raise InputError(f"model is a {type(model).__name__}. Read it with read_model or parse_model first.")
+    layout = Layout(model.structure)
+    values = np.tile(layout.start(), (count_of(trials), 1))
+    return simulated_trials(
+        layout, values, generator(seed), name, trials is None, n=n, times=times, dose=dose, **options
+    )
+
+
+def generator(seed: Any) -> np.random.Generator:
+    given = seed is None or isinstance(seed, np.random.Generator | np.random.SeedSequence)
+    return np.random.default_rng(seed if given else whole_number("seed", seed, 0))
+
+
+def count_of(trials: int | None) -> int:
+    return 1 if trials is None else whole_number("trials", trials, 1, MOST_TRIALS)
+
+
+def _rows(structure: Structure, times: Any, output: Any) -> tuple[list[str], Floats]:
+    """Each row's output and time. Without an `output`, every one is observed."""
+    if not isinstance(times, Mapping):
+        names = [output] if isinstance(output, str) else output or [item.name for item in structure.outputs]
+        times = dict.fromkeys(names, times)
+    each = {resolve_output(key, structure): vector(value, "times") for key, value in times.items()}
+    return [key for key, value in each.items() for _ in value], np.concatenate([np.zeros(0), *each.values()])
+
+
+def simulated_trials(
+    layout: Layout,
+    values: Floats,
+    rng: np.random.Generator,
+    name: str,
+    single: bool,
+    *,
+    times: Any,
+    output: Any = None,
+    exact: bool = False,
+    spread: str | None = "sd",
+    individuals: bool = False,
+    **design: Any,
+) -> Any:
+    """One trial for each value vector, in source 0."""
+    structure = layout.structure
+    described = ("n", "dose", "population", "at", "arm", "labels", "baseline", "lloq", "blq_value", "occasions")
+    for key in design.keys() - described:
+        raise unknown("keyword", key, (*described, "output", "exact", "spread", "individuals", "trials", "seed"))
+    if spread not in ("sd", "cov", None):
+        raise unknown("spread", spread, ("sd", "cov", None))
+    if exact and individuals:
+        raise InputError("Exact moments come from no subjects. Leave out exact=True or individuals=True.")
+    outputs, times = _rows(structure, times, output)
+    if isinstance(design["n"], list | tuple | np.ndarray) and len(design["n"]) * len(set(outputs)) == len(times):
+        design["n"] = np.tile(design["n"], len(set(outputs)))
+    blank = Study(name, times=times, output=outputs, mean=np.ones(len(times)), **design)
+    with naming(blank.place):
+        doses = resolve_doses(blank.doses, structure)
+        population = resolve_population(blank.population, structure, doses, at=blank.at)[0]
+        arm = Arm(layout, Design(doses, tuple(series_of(blank)), population, blank.occasions))
+        if exact:
+            found = MomentProgram([(arm, 0)], fine_rule([arm]), 1e-8, full=spread == "cov")(values)[0]
+            subjects, summaries = None, (found.mean, np.sqrt(found.variance), found.covariance)
+        else:
+            subjects, summaries = _sampled(arm, blank.n, values, rng, spread == "cov")
+        if not np.isfinite(summaries[0]).all():
+            raise InputError("the model cannot be solved for this design. Check the doses and the parameters' values.")
+        studies = [_filled(blank, spread, *(x if x is None else x[k] for x in summaries)) for k in range(len(values))]
+    result = studies[0] if single else studies
+    if not individuals or subjects is None:
+        return result
+    table = _individuals(blank, subjects)
+    return result, table.drop(columns="trial") if single else table
+
+
+def _sampled(arm: Arm, n: Floats, values: Floats, rng: np.random.Generator, full: bool) -> tuple[Simulated, Any]:
+    count = int(n.max())
+    if (n % 1).any():
+        raise InputError("n must be a whole number of subjects.")
+    if len(values) * count * len(n) > MOST_OBSERVATIONS:
+        raise InputError(f"that is over {MOST_OBSERVATIONS:,} observations. Ask for fewer trials, or use exact=True.")
+    if full and (np.ptp(n) or count < 2):
+        raise InputError('a covariance needs the same two or more subjects at every time. Give one n, or spread="sd".')
+    if (values == values[0]).all():  # then trials need no solve of their own
+        drawn = Simulator(arm, 0, count * len(values))(values[0], rng)
+        observed, predicted = (x.reshape(len(values), count, -1) for x in drawn[:2])
+        drawn = Simulated(observed, predicted, {key: x.reshape(-1, count) for key, x in drawn.covariates.items()})
+    else:
+        drawn = Simulator(arm, 0, count)(values, rng)
+    mean, sd = summarise(drawn.observed, n)
+    centred = drawn.observed - mean[:, None] if full else None
+    return drawn, (mean, sd, None if centred is None else centred.mT @ centred / (count - 1))
+
+
+def _filled(blank: Study, spread: str | None, mean: Floats, sd: Floats, cov: Floats | None) -> Study:
+    if cov is not None and not (sd > 0).all():
+        raise InputError(
+            f"nothing varies at time {blank.times[~(sd > 0)][0]:g}, so it has no covariance. Leave it out."
+        )
+    return blank.replace(mean=mean, sd=np.where((sd > 0) & (blank.n > 1) & bool(spread), sd, np.nan), cov=cov)
+
+
+def _individuals(study: Study, subjects: Simulated) -> pd.DataFrame:
+    present = np.arange(subjects.observed.shape[1])[:, None] < study.n
+    trial, subject, row = at = np.nonzero(np.broadcast_to(present, subjects.observed.shape))
+    columns = {"trial": trial + 1, "ID": subject + 1, "TIME": study.times[row], "output": np.array(study.outputs)[row]}
+    columns |= {"DV": subjects.observed[at], "IPRED": subjects.predicted[at]}
+    return pd.DataFrame(columns | {name: column[trial, subject] for name, column in subjects.covariates.items()})

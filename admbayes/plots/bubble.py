@@ -39,14 +39,14 @@ def plot_bubble(
     if min(low, studies["y"].min()) < 0 < max(high, studies["y"].max()):
         axis.axhline(0, color=GREY, linewidth=0.8, linestyle=":")
     precision = studies["se"].to_numpy() ** -2.0
-    area = np.maximum(np.clip(20000 / len(studies), 60, 400) * precision / precision.max(), 6)
-    axis.scatter(x, studies["y"], area, "#33333388", edgecolors="white", linewidths=0.4, zorder=3)
+    area = np.maximum(np.clip(20000 / len(studies), 60, 400) * precision / precision.max(), 12)
+    axis.scatter(x, studies["y"], area, "#222222AA", edgecolors="white", linewidths=0.4, zorder=3)
     axis.set(xlabel=label(xlabel, 70), ylabel=label(ylabel, 50))
     if note:
         axis.set_title(label(note, 90), size=8, color=GREY)
     handles = [
         Line2D(
-            [], [], color="#33333388", marker="o", linestyle="", markeredgewidth=0, label="Study, area by precision"
+            [], [], color="#222222AA", marker="o", linestyle="", markeredgewidth=0, label="Study, area by precision"
         ),
         Line2D([], [], color=BLACK, label="Mean, with draws"),
         Patch(color=SKY, alpha=0.5, linewidth=0, label="New study's true effect, 20 to 95%"),

@@ -36,6 +36,7 @@ def plot_predictive_density(observed: Floats, replicates: Floats, *, xlabel: str
     bandwidth = 0.8 * (np.std(observed) or np.std(shown) or 1) * len(observed) ** -0.2
     low, high = np.quantile(shown, [0.005, 0.995])
     low, high = min(low, observed.min()) - 2 * bandwidth, max(high, observed.max()) + 2 * bandwidth
+    low = max(low, 0) if min(shown.min(), observed.min()) >= 0 else low
     bandwidth = max(bandwidth, (high - low) / 300)
     grid = np.linspace(low, high, 400)
 

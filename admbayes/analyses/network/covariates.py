@@ -25,7 +25,7 @@ _SOBOL_POINTS = 1024
 
 @dataclass(frozen=True)
 class Nodes:
-    """Centred covariate terms `x`, with the row (arm or subject) that each node belongs to and its share of that row."""
+    """Centred covariate terms `x`, with the row (arm or subject) of each node and its share of that row."""
 
     x: Floats
     row: Ints

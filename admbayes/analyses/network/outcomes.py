@@ -62,8 +62,8 @@ class Outcomes:
             intercept = wanted = self._link.forward(outcome)
         if not np.isfinite(wanted).all():
             raise InputError(
-                f"baseline is {baseline!r}, but it is the reference's outcome: a proportion lies between 0 and 1, and a "
-                "rate above 0. To take a numbered study's baseline, give its name as text."
+                f"baseline is {baseline!r}, but it is the reference's outcome: a proportion lies between 0 and 1, and "
+                "a rate above 0. To take a numbered study's baseline, give its name as text."
             )
         for _ in range(200):
             miss = wanted - self._link.forward(self._average(intercept, nodes, 0))

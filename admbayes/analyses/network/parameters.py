@@ -31,9 +31,9 @@ def _subject_sd(trial: Trial) -> float:
 
 
 def _large_effect(trials: Sequence[Trial], structure: Structure) -> float:
-    """2.5 on a log or logit scale. Otherwise the typical SD of subjects, or the largest difference seen if greater."""
+    """5 on a log or logit scale. Otherwise the typical SD of subjects, or the largest difference seen if greater."""
     if structure.link.name != "identity":
-        return 2.5
+        return 5.0
     differences = [
         np.ptp(
             np.append(trial.observed, 0)
@@ -50,9 +50,8 @@ def default_parameters(
 ) -> tuple[Parameter, ...]:
     large, by_name = _large_effect(trials, structure), {trial.name: trial for trial in trials}
     levels = {trial.name: _level(trial, structure) for trial in trials if trial.kind != "contrasts"}
-    # Only a probability's scale has an origin. A rate's or a mean's moves with its unit.
-    free_origin = levels and structure.link.name in ("identity", "log")
-    centre, width = (np.mean([*levels.values()]), np.ptp([*levels.values()])) if free_origin else (0.0, 0.0)
+    centre, width = (np.mean([*levels.values()]), np.ptp([*levels.values()])) if levels else (0.0, 0.0)
+    vague = (10 if structure.link.name == "identity" else 4) * large
     spreads = {}
     for term, spread in zip(covariates.names, covariates.spread, strict=True):
         spreads[f"beta[{term}]"] = spread
@@ -66,15 +65,9 @@ def default_parameters(
             sd = _subject_sd(by_name[study])
             return Parameter(name, sd, Prior("HalfNormal", sigma=5 * sd), lower=0)
         if kind == "intercept":
-            return Parameter(
-                name, levels[study], Prior("Normal", mu=centre, sigma=4 * max(large, width)), scale=large / 2
-            )
-        if name in spreads:
-            return Parameter(
-                name, 0.0, Prior("Normal", mu=0, sigma=2 * large / spreads[name]), scale=large / 2 / spreads[name]
-            )
-        return Parameter(
-            name, 0.0, Prior("Normal", mu=0, sigma=(10 if free_origin or not levels else 4) * large), scale=large / 2
-        )
+            return Parameter(name, levels[study], Prior("Normal", mu=centre, sigma=vague + 2 * width), scale=large / 4)
+        unit = spreads.get(name, 1)
+        sigma = 2 * large / unit if name in spreads else vague
+        return Parameter(name, 0.0, Prior("Normal", mu=0, sigma=sigma), scale=large / 4 / unit)
 
     return tuple(map(parameter, names))

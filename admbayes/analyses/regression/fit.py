@@ -1,6 +1,7 @@
 """A fitted meta-regression."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ class RegressionFit(MetaFit):
         root = np.linalg.qr(np.vstack([weighted, np.eye(len(kept))[count:]]), mode="r")
         mean, sd = matrix @ values, np.linalg.norm(np.linalg.solve(root.T, (matrix[:, kept] * sds).T), axis=0)
         return pd.DataFrame(np.column_stack([mean, sd, mean[:, None] + sd[:, None] * ndtri(_ENDS)]), columns=COLUMNS)
+
+    @cached_property
+    def _summary(self) -> pd.DataFrame:
+        table, count = super()._summary, len(self.analysis.design.names)
+        if self.method == "ml" and self.mode.converged:
+            table.iloc[:count] = self._mean_table(np.eye(count, len(self.point_values))).to_numpy()
+        return table
 
     def _true_effect_quantiles(self, matrix: Floats, probabilities: Floats) -> Floats:
         """Of a new study's true effect, as (probability, row). Sampling error is no part of it."""

@@ -19,6 +19,7 @@ from admbayes.kernels.native import Floats
 
 SENSITIVE = 0.05  # the threshold of Kallioinen and colleagues (2024)
 CONFLICT_Z = 2.5
+HEAVIEST = 6.0  # the largest weight that reweighting accepts, over the mean weight
 MOST_ALTERNATIVES = 1000
 
 
@@ -61,9 +62,11 @@ def reweight(problem: Problem, other: Problem, values: Floats) -> tuple[Floats |
     old, new = (np.array([bounds_of(parameter) for parameter in each.parameters]) for each in (problem, other))
     if (new[:, 0] < old[:, 0]).any() or (new[:, 1] > old[:, 1]).any():
         return None, np.inf
-    weights, k = psis((log_priors(other, values) - log_priors(problem, values)).sum(axis=1))
-    enough = 1 / np.exp(2 * weights).sum() >= len(values) / 5
-    return (weights if k < RELIABLE_K and enough else None), k
+    ratios = (log_priors(other, values) - log_priors(problem, values)).sum(axis=1)
+    weights, k = psis(ratios)
+    # A wider prior can move mass into a tail that no draw reached. k misses that; the outermost draws' weights do not.
+    even = np.isfinite(ratios.max()) and 1 / np.exp(ratios - ratios.max()).mean() <= HEAVIEST
+    return (weights if k < RELIABLE_K and even else None), k
 
 
 def read_alternatives(given: Any) -> dict[str, dict[str, Prior]]:

@@ -1,13 +1,4 @@
-"""Coordinates in which a posterior is close to standard normal, and its density in them.
-
-The parameters are `centre + W bend(z)`, where W is a root of their covariance and `bend` straightens a skewed
-direction. Each group's likelihood is near a quadratic in its effects b, with curvature H and gradient
-`g - C (u - centre)` at b = 0. With P = H + diag(1 / sd^2) = L L',
-
-    b = P^-1 (g - C (u - centre)) + L^-T e
-
-makes e standard normal whatever the SDs are: centred for a large study, non-centred for a small one, and no funnel.
-"""
+"""Choosing the coordinates of `density.py` from a quadratic approximation of the posterior."""
 
 import math
 from dataclasses import dataclass, replace
@@ -16,103 +7,15 @@ from functools import cached_property
 import numpy as np
 
 from admbayes.inference.curvature import Layout, Root, differences
-from admbayes.inference.laplace import Loss, invert_factors
-from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood, pull_through_sds
-from admbayes.kernels.native import Floats, Ints, Table, compiled, floats, ints
+from admbayes.inference.density import log_density
+from admbayes.inference.laplace import Loss
+from admbayes.inference.space import Space
+from admbayes.kernels.native import Floats, Ints, Table
 
-HEADER, CENTRE, BENDS, TARGETS, ORIGINS, WEIGHTS, PULLS, CURVATURES, ACTIVE = range(9)
-_LOG_2 = math.log(2.0)
+VAGUE_SD = 0.1  # the SD of an SD's log, below which it makes no funnel
 
 type Entries = tuple[Ints, Ints, Floats]
-
-
-@compiled
-def _bend(z: float, bend: float) -> tuple[float, float, float]:
-    """A map that is linear on one side and logarithmic on the other, with its slope and its log slope's slope.
-
-    It is the log of a softplus, so it turns the wall in the log of a half-normal back into a normal tail.
-    """
-    w = 2 * _LOG_2 * bend * z
-    small = math.exp(-abs(w))
-    softplus, sigmoid = max(w, 0.0) + math.log1p(small), (1.0 if w > 0 else small) / (1 + small)
-    ratio = sigmoid / softplus
-    return math.log(softplus / _LOG_2) / bend, 2 * _LOG_2 * ratio, 2 * _LOG_2 * bend * (1 - sigmoid - ratio)
-
-
-@compiled
-def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> float:
-    """The log posterior at `white`. Writes the values, and the gradient; with no room for that, the values alone."""
-    space, centre, bends = ints(table, HEADER)[0], floats(table, CENTRE), floats(table, BENDS)
-    targets, origins, weights = ints(table, TARGETS), ints(table, ORIGINS), floats(table, WEIGHTS)
-    pulls, first = floats(table, PULLS), len(centre)
-    # One list of sparse entries carries bend(z) to u - centre, and that to each group's gradient.
-    linear, work = np.zeros(2 * first + len(pulls)), np.empty((5, first))
-    point, slopes, prior_pull, stretch, stretch_pull = work[0], work[1], work[2], work[3], work[4]
-    total = 0.0
-    for i in range(first):
-        linear[i], stretch[i], stretch_pull[i] = white[i], 1.0, 0.0
-        if bends[i] != 0:
-            linear[i], stretch[i], stretch_pull[i] = _bend(white[i], bends[i])
-            total += math.log(stretch[i])
-    for k in range(len(weights)):
-        linear[targets[k]] += weights[k] * linear[origins[k]]
-    for i in range(first):
-        point[i] = centre[i] + linear[first + i]
-    total += constrain(space, point, values, slopes, prior_pull)
-
-    sds = effect_sds(space, values)
-    groups, width = sds.shape
-    active = ints(table, ACTIVE)
-    inverses, means, shifted = np.empty((groups, width, width)), np.empty(sds.shape), np.empty(sds.shape)
-    standard = np.zeros(sds.shape)
-    total -= invert_factors(floats(table, CURVATURES).reshape(inverses.shape), sds, inverses)
-    for s in range(groups):
-        at = s * width
-        for i in range(width):
-            mean = 0.0
-            for j in range(i + 1):
-                mean += inverses[s, i, j] * sds[s, j] * (pulls[at + j] + linear[2 * first + at + j])
-            means[s, i], shifted[s, i] = mean, mean + (white[active[at + i]] if active[at + i] >= 0 else 0.0)
-            for j in range(i + 1):
-                standard[s, j] += inverses[s, i, j] * shifted[s, i]
-        for j in range(width):
-            values[first + at + j] = sds[s, j] * standard[s, j]
-            total -= 0.5 * standard[s, j] ** 2
-    if len(gradient) == 0:
-        return total
-
-    pull = np.empty(len(values))
-    total += log_likelihood(space, values, pull)
-    back, by_log_sd, by_noise = np.zeros(len(linear)), np.zeros(width), np.empty(width)
-    for s in range(groups):
-        at = s * width
-        for i in range(width):
-            by_noise[i] = 0.0
-            for j in range(i + 1):
-                if active[at + j] >= 0:
-                    by_noise[i] += inverses[s, i, j] * (sds[s, j] * pull[first + at + j] - standard[s, j])
-            if active[at + i] >= 0:
-                gradient[active[at + i]] = by_noise[i]
-            for j in range(i + 1):
-                back[2 * first + at + j] += sds[s, j] * inverses[s, i, j] * by_noise[i]
-        # An SD enters the effects' prior and one diagonal entry of P, whose Cholesky adjoint is summed here.
-        for j in range(width):
-            rise, noise_so_far, mean_so_far = standard[s, j] ** 2 - 1, 0.0, 0.0
-            for i in range(j, width):
-                m = inverses[s, i, j]
-                rise += 2 * m * (shifted[s, i] * noise_so_far + by_noise[i] * mean_so_far)
-                rise += m * m * (1 + by_noise[i] * (shifted[s, i] + means[s, i]))
-                noise_so_far += m * by_noise[i]
-                mean_so_far += m * means[s, i]
-            by_log_sd[j] += rise
-    pull_through_sds(space, values, by_log_sd, pull)
-    for i in range(first):
-        back[first + i] = prior_pull[i] + pull[i] * slopes[i]
-    for k in range(len(weights) - 1, -1, -1):
-        back[origins[k]] += weights[k] * back[targets[k]]
-    for i in range(first):
-        gradient[i] = back[i] * stretch[i] + stretch_pull[i]
-    return total
+NO_ENTRIES: Entries = (np.zeros(0, int), np.zeros(0, int), np.zeros(0))
 
 
 def _entries(rows: Ints, columns: Ints, weights: Floats, keep: np.ndarray) -> Entries:
@@ -126,7 +29,7 @@ def cross_curvature(space: Space, point: Floats, values: Floats, layout: Layout,
         total, gradient, _ = space.problem.likelihood(np.append(space.constrain(place), values[space.size :]))
         return np.where(space.active.ravel(), gradient[space.size :], 0.0) if np.isfinite(total) else None
 
-    found: list[Entries] = [(np.zeros(0, int), np.zeros(0, int), np.zeros(0))]
+    found = [NO_ENTRIES]
     if space.active.size:
         rows = {source: row for row, source in enumerate(layout.sources)}
         own = np.vstack([layout.own, np.full(layout.own.shape[1], space.size)])
@@ -148,6 +51,7 @@ class Coordinates:
     pulls: Floats
     curvatures: Floats
     cross: Entries
+    widenings: Entries = NO_ENTRIES
 
     @classmethod
     def around(cls, space: Space, point: Floats, values: Floats, root: Root) -> "Coordinates":
@@ -186,6 +90,8 @@ class Coordinates:
             self.pulls,
             self.curvatures,
             np.where(active, first + np.cumsum(active) - 1, -1),
+            *self.widenings,
+            root.layout.join(root.shared.diagonal(), 0.0) * np.isin(np.arange(first), self.widenings[1]),
         )
 
     def _each(self, white: Floats, gradient: Floats) -> tuple[Floats, Floats]:
@@ -216,4 +122,28 @@ class Coordinates:
             ahead, behind = np.sqrt(rises.clip(0.01, 100))
             skew = (ahead - behind) / (ahead + behind)
             bends[i] = np.clip(1.6 * skew, -0.7, 0.7) * (abs(skew) > 0.1)
-        return replace(self, root=root, bends=bends)
+        return replace(self, root=root, bends=bends, widenings=self._widenings(loss, root))
+
+    def _widenings(self, loss: Loss, root: Root) -> Entries:
+        """With few studies a mean is only as sure as their SD is small. Find the share of each direction's variance
+        that each SD accounts for, from how its curvature falls when that SD is raised."""
+        size, shared = self.space.size, root.layout.shared
+        is_sd = np.isin(shared, self.space.scale_pairs[:, 1])
+        vague = is_sd & (abs(root.shared.diagonal()) > VAGUE_SD)
+        directions = np.array([root.times(np.eye(1, size, i)[0]) for i in shared]).reshape(-1, size)
+
+        def curvatures(point: Floats) -> Floats:
+            pull, moves = loss(point)[1], 0.1 * directions[~is_sd]
+            ahead = [loss(point + move) for move in moves]
+            return np.array(
+                [(g - pull) @ move if f < math.inf else 0 for (f, g), move in zip(ahead, moves, strict=True)]
+            )
+
+        if not vague.any():
+            return NO_ENTRIES
+        rises = directions[vague] / root.shared.diagonal()[vague, None]
+        with np.errstate(all="ignore"):
+            ratios = curvatures(self.centre) / np.array([curvatures(self.centre + 0.7 * rise) for rise in rises])
+        shares = np.nan_to_num((ratios - 1) / math.expm1(1.4), posinf=0).clip(0, 1)
+        shares /= np.maximum(shares.sum(axis=0) / 0.97, 1)
+        return _entries(shared[~is_sd], shared[vague, None], shares, shares > 0.02)

@@ -54,7 +54,7 @@ class Layout:
     def split(self, vector: Floats, padding: float = 0.0) -> tuple[Floats, Floats]:
         return vector[self.shared], np.append(vector, padding)[self.own]
 
-    def join(self, shared: Floats, own: Floats) -> Floats:
+    def join(self, shared: Floats, own: Floats | float) -> Floats:
         vector = np.empty(self.size + 1)
         vector[self.shared], vector[self.own] = shared, own
         return vector[:-1]

@@ -10,7 +10,8 @@ import numba
 import numpy as np
 from numba import types
 
-from admbayes.inference.coordinates import HEADER, Coordinates, log_density
+from admbayes.inference.coordinates import Coordinates
+from admbayes.inference.density import HEADER, log_density
 from admbayes.inference.mode import cores
 from admbayes.kernels.native import Floats, ints
 

@@ -1,0 +1,125 @@
+"""Figures with margins set in inches. A fit can have a hundred, and a layout engine would double the time of each."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
+
+from admbayes.plots.style import GREY, Panel, label
+
+SMALL, NORMAL = 8, 9
+LEFT, RIGHT, TOP, BOTTOM = 0.85, 0.2, 0.35, 0.6  # around each axis
+LARGEST_AREA = 110.0  # in square points, for the largest n
+_STATISTICS = {"value": "{}", "change": "Change in {}", "auc": "AUC of {}", "cmax": "Cmax of {}"}
+
+type Key = Sequence[tuple[Any, str]]  # a legend: each entry's artist and text
+
+
+def sheet(
+    count: int,
+    *,
+    columns: int = 2,
+    size: tuple[float, float] = (3.1, 2.1),
+    title: str = "",
+    key: Key = (),
+    right: float = RIGHT,
+    bottom: float = BOTTOM,
+) -> tuple[Panel, list[Any]]:
+    """A figure and `count` axes of `size` inches, below a title and above a legend that gets the room it needs."""
+    columns = min(columns, count)
+    rows, cell = -(-count // columns), (LEFT + size[0] + right, TOP + size[1] + bottom)
+    width, below, above = columns * cell[0], 0.0, 0.0
+    drawn = Panel(figsize=(width, 1), layout="none")
+    FigureCanvasAgg(drawn)
+    if key:
+        texts = [label(text, 48) for _, text in key]
+        widest = 0.65 + 0.068 * max(len(line) for text in texts for line in text.split("\n"))
+        across = max(1, min(len(key), int(width / widest)))
+        options: dict[str, Any] = {"loc": "lower center", "fontsize": SMALL, "frameon": False, "columnspacing": 1.2}
+        legend = drawn.legend([artist for artist, _ in key], texts, ncols=across, handlelength=2.4, **options)
+        below = legend.get_window_extent().height / drawn.dpi + 0.08
+    if title:
+        title = label(title, int(10 * width))
+        above = 0.1 + 0.2 * len(title.split("\n"))
+    height = below + rows * cell[1] + above
+    drawn.set_size_inches(width, height)
+    if title:
+        drawn.suptitle(title, y=1 - 0.08 / height, size=11)
+    axes = []
+    for row, column in (divmod(index, columns) for index in range(count)):
+        x, y = column * cell[0] + LEFT, below + (rows - 1 - row) * cell[1] + bottom
+        axis = drawn.add_axes((x / width, y / height, size[0] / width, size[1] / height))
+        axis.spines[["top", "right"]].set_visible(False)
+        axis.tick_params(labelsize=SMALL)
+        axis.ticklabel_format(scilimits=(-3, 5), useOffset=False)
+        for each in (axis.xaxis, axis.yaxis):
+            each.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            each.get_offset_text().set_size(SMALL)
+        axis.xaxis.set_label_coords(0.5, (0.34 - bottom) / size[1])
+        axis.yaxis.set_label_coords(-0.52 / size[0], 0.5)
+        axes.append(axis)
+    return drawn, axes
+
+
+def name_axes(axis: Any, title: str, x: str, y: str) -> None:
+    axis.set_title(label(title, 48), size=NORMAL + 0.5, y=1)
+    axis.set_xlabel(label(x, 48), size=NORMAL)
+    axis.set_ylabel(label(y, 34), size=NORMAL)
+
+
+def with_unit(text: str, units: Any) -> str:
+    unit = next((unit for unit in units if unit), "")
+    return f"{text} ({unit})" if unit else text
+
+
+def quantity(rows: pd.DataFrame) -> str:
+    """What rows of one output and statistic measure, such as "AUC of cp"."""
+    return _STATISTICS[rows["statistic"].iloc[0]].format(rows["output"].iloc[0])
+
+
+def arm_name(rows: pd.DataFrame) -> str:
+    """A study's name without its source's."""
+    study, source = rows["study"].iloc[0], rows["source"].iloc[0]
+    rest = study.removeprefix(source).strip()
+    return rest[1:-1] if rest.startswith("(") and rest.endswith(")") else rest or study
+
+
+def by_source(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    """Each source's rows of one output and statistic, named `source`, `source.output` or `source.output.auc`."""
+    taken = set()
+    for source, own in table.groupby("source", sort=False):
+        for (output, statistic), rows in own.groupby(["output", "statistic"], sort=False):
+            name = str(source) + (f".{output}" if own["output"].nunique() > 1 else "")
+            if statistic != "value" and own.loc[own["output"] == output, "statistic"].nunique() > 1:
+                name += f".{statistic}"
+            while name in taken:
+                name += "_"
+            taken.add(name)
+            yield name, rows
+
+
+def series_key(styles: Mapping[str, Mapping[str, Any]], **override: Any) -> Key:
+    return [(Line2D([], [], **{"markersize": 5, **style, **override}), name) for name, style in styles.items()]
+
+
+def areas(n: Any, largest: float) -> Any:
+    """Marker areas in proportion to n."""
+    return LARGEST_AREA * np.asarray(n, float) / largest
+
+
+def size_key(n: pd.Series) -> Key:
+    """The smallest and largest n, or nothing where all are alike."""
+    if n.max() - n.min() < 0.5:
+        return []
+    style: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "none"}
+    return [(Line2D([], [], markersize=areas(x, n.max()) ** 0.5, **style), f"n = {x:.0f}") for x in (n.min(), n.max())]
+
+
+def z_guides(axis: Any) -> None:
+    axis.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    for limit in (-1.96, 1.96):
+        axis.axhline(limit, color=GREY, linewidth=0.7, linestyle="--", zorder=1)

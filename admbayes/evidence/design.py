@@ -47,6 +47,8 @@ class Design:
     def __init__(self, terms: Sequence[tuple[Factor, ...]], fitted: Columns) -> None:
         self._terms, self._fitted = terms, fitted
         self._factors = {factor.text: factor for term in terms for factor in term}
+        if len({factor for term in terms for factor in term}) > len(self._factors):
+            raise InputError("The formula has two smooths of one variable. Keep one.")
         self.columns = list(dict.fromkeys(name for factor in self._factors.values() for name in factor.columns))
         self.levels = {text: found for text, factor in self._factors.items() if (found := _levels(factor, fitted))}
         self.level_columns = {self._factors[text].tree: levels for text, levels in self.levels.items()}

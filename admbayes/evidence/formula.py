@@ -133,7 +133,9 @@ def read_formula(text: str) -> tuple[Factor | None, list[tuple[Factor, ...]]]:
         parsed = Formula(text)
     except (FormulaicError, SyntaxError) as error:
         cause = str(error).splitlines()[0].split(". ")[0].rstrip(".")
-        raise InputError(f'Cannot read the formula {text!r}: {cause}. Write it as "yi ~ year + s(dose)".') from None
+        raise InputError(
+            f"Cannot read the formula {text!r}: {cause}. Put unusual column names in `backticks`."
+        ) from None
 
     def terms(side: Any) -> list[tuple[Factor, ...]]:
         if not isinstance(side, SimpleFormula) or any(

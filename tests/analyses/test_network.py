@@ -112,6 +112,23 @@ def test_contrasts_with_a_three_arm_trial_equal_arms(form):
     np.testing.assert_allclose(ml(contrast_forms()[form], "Placebo")[columns], expected, atol=1e-4)
 
 
+def test_ml_finds_the_same_tau_from_arms_as_from_contrasts():
+    rng = np.random.default_rng(1)
+    treatments = np.concatenate([rng.permutation(list("ABCD"))[:3] for _ in range(20)])
+    arms = pd.DataFrame({"study": np.repeat(range(20), 3), "treatment": treatments, "se": rng.uniform(0.2, 0.6, 60)})
+    arms["mean"] = rng.normal(arms.study, np.hypot(arms.se, 0.4))
+    first, later = arms.groupby("study").transform("first"), arms.study.duplicated()
+    contrasts = arms.assign(diff=(arms["mean"] - first["mean"])[later], se=np.hypot(arms.se, first.se * later))
+    fit, expected = (
+        adm.Network(arms, reference="A").fit("ml"),
+        ml(contrasts.drop(columns="mean"), "A", effects="random"),
+    )
+    assert expected.estimate["tau"] > 0.3
+    np.testing.assert_allclose(fit.summary().estimate, expected.estimate, atol=1e-3)
+    controls = fit.dic().pointwise.query("treatment == 'A'")
+    assert fit.predict().estimate["A"] == pytest.approx(controls.fitted.mean())
+
+
 def test_random_effects_on_contrasts_match_quadrature():
     priors = {"d": VAGUE["d"], "tau": Prior("HalfNormal", sigma=5)}
     fit = adm.Network(contrast_forms()["all pairs"], reference="Placebo", priors=priors).fit(
@@ -169,12 +186,15 @@ def test_units_and_row_order_change_nothing():
 
 
 @pytest.mark.filterwarnings("ignore::admbayes.AdmbayesWarning")
+@pytest.mark.parametrize("method", ["nuts", "map", "ml"])
 @pytest.mark.parametrize("share", [0, 1])
-def test_events_in_everyone_or_no_one_give_a_finite_deviance(share):
+def test_events_in_everyone_or_no_one_give_a_finite_deviance(share, method):
     data = SMOKING.head(9).assign(events=lambda rows: share * rows.n)
-    deviance = adm.Network(data, reference="no_contact", effects="fixed").fit(seed=1, draws=100, progress=False).dic()
+    deviance = (
+        adm.Network(data, reference="no_contact", effects="fixed").fit(method, seed=1, draws=100, progress=False).dic()
+    )
     assert np.isfinite(deviance.pointwise.select_dtypes("number")).all(axis=None)
-    assert 0 < deviance.residual_deviance < deviance.data_points
+    assert 0 <= deviance.residual_deviance < deviance.data_points
 
 
 def test_unrelated_effects_and_node_splitting_find_a_planted_inconsistency():

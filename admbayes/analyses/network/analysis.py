@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from admbayes.analyses.fit import Estimate, Settings
+from admbayes.analyses.fit import Fit, Settings
 from admbayes.analyses.meta import MetaAnalysis, is_random
 from admbayes.analyses.network import checks
 from admbayes.analyses.network.covariates import Covariates, read_populations, read_terms
@@ -120,9 +120,14 @@ class Network(MetaAnalysis):
         self.layout = Layout(self.trials, self.covariates, self.structure)
         self._set_priors(priors)
 
-    def _estimate(self, settings: Settings) -> Estimate:
+    def _fit(self, settings: Settings) -> Fit:
+        # A mode holds each intercept at its best value, which shrinks tau badly unless the random effects are
+        # orthogonal to it. Centring them within each study makes them so, and changes no comparison of arms.
+        centred = self.structure.random and settings.method != "nuts"
+        if centred != self.structure.centred:
+            return self._changed(centred=centred)._fit(settings)
         self._check_identified(settings.method)
-        return super()._estimate(settings)
+        return super()._fit(settings)
 
     def _check_identified(self, method: str) -> None:
         """A covariate's coefficient needs data that vary in it, unless the user's own prior is to decide it."""
@@ -204,7 +209,7 @@ class Network(MetaAnalysis):
     def _reported(self, problem: Problem, values: Floats) -> dict[str, Floats]:
         rows = {name: row for name, row in super()._reported(problem, values).items() if kind_of(name) != "intercept"}
         if pair := self.structure.split:
-            indirect = rows.get(f"d[{pair[1]}]", 0) - rows.get(f"d[{pair[0]}]", 0)
+            indirect: Any = rows.get(f"d[{pair[1]}]", 0) - rows.get(f"d[{pair[0]}]", 0)
             rows |= {"direct": indirect + rows.get("omega", 0), "indirect": indirect}
         return rows
 
@@ -232,6 +237,7 @@ class Network(MetaAnalysis):
             "changes": {
                 "omitted": self._omitted,
                 "consistent": self.structure.consistent,
+                "centred": self.structure.centred,
                 "split": self.structure.split,
             },
         }

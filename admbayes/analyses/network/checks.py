@@ -12,6 +12,7 @@ from admbayes.diagnostics.deviance import Deviance, binomial_deviance, deviance_
 from admbayes.kernels.native import Floats
 from admbayes.kernels.network import BINOMIAL, NORMAL, POISSON
 
+_STEP = 0.01
 _LARGEST_COUNT = 1e15  # Vague priors reach rates that no generator can draw from.
 
 
@@ -29,15 +30,31 @@ def _deviances(layout: Layout, fitted: Floats, size: Floats) -> Floats:
     return deviances
 
 
-def network_deviance(layout: Layout, values: Floats) -> Deviance:
-    """One row for each arm, each subject, and each study's block of contrasts. `values` is (draws, values)."""
+def _averages(layout: Layout, values: Floats) -> Floats:
+    """Each point's fitted value; its deviance, averaged and at that value; and both with any estimated SD's log."""
     sums = np.zeros((4, len(layout.points)))
     for fitted, size in layout.fitted(values):
         sums += [part.sum(axis=0) for part in (_deviances(layout, fitted, size), fitted, size**-2, 2 * np.log(size))]
     mean, fitted, precision, log_variance = sums / len(values)
     plug_in = _deviances(layout, fitted, np.where(layout.sigma < 0, layout.points["size"], precision**-0.5))
     estimated = layout.sigma >= 0
-    columns = np.array([mean, plug_in, mean + estimated * log_variance, plug_in - estimated * np.log(precision)])
+    return np.array([fitted, mean, plug_in, mean + estimated * log_variance, plug_in - estimated * np.log(precision)])
+
+
+def network_deviance(layout: Layout, values: Floats, mode: Floats | None = None) -> Deviance:
+    """One row for each arm, each subject, and each study's block of contrasts. `values` is (draws, values).
+
+    Draws from a normal approximation come with their `mode`. Their tails reach risks that the data rule out, so the
+    averages are then taken to second order, from small mirrored steps.
+    """
+    if mode is None:
+        averages = _averages(layout, values)
+        fitted = averages[0]
+    else:
+        at_mode, steps = _averages(layout, mode[None]), _STEP * (values - mode)
+        averages = at_mode + (_averages(layout, mode + np.vstack([steps, -steps])) - at_mode) / _STEP**2
+        fitted = at_mode[0]
+    columns = averages[1:]
 
     rows, blocks, start = [], [], 0
     for trial in layout.trials:

@@ -135,7 +135,7 @@ class Covariates:
                 f"{self.names[column]} is the same in every study, so it has no effect to find. Remove it."
             )
         parts = np.split(x - self.centre, np.cumsum([len(row) for row in rows])[:-1])
-        self.nodes = {trial.name: Nodes(*own) for trial, *own in zip(trials, parts, rows, weights, strict=True)}
+        self.nodes = {trial.name: own for trial, own in zip(trials, map(Nodes, parts, rows, weights), strict=True)}
         self._everyone = Nodes(x - self.centre, np.zeros(len(x), int), subjects / subjects.sum())
 
         self.modifies = np.isin(self._design.term_of_name[1:], [terms.index(term) + 1 for term in modifying])
@@ -197,8 +197,8 @@ class Covariates:
                 raise InputError("The target population has no rows. Give at least one subject.")
             frame, weight = population, np.full(len(population), 1 / len(population))
         else:
-            labels = population.items() if isinstance(population, Mapping) else ()
-            labels = {name: value for name, value in labels if isinstance(value, str)}
+            given = population.items() if isinstance(population, Mapping) else ()
+            labels = {name: value for name, value in given if isinstance(value, str)}
             margins = {name: population[name] for name in population if name not in labels} if labels else population
             described: Any = as_population(margins)
             frame, weight = _population_nodes(described, [name for name in self.columns if name in described.names])

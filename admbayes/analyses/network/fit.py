@@ -50,7 +50,7 @@ def split_row(network: Any, **fit_options: Any) -> dict[str, float]:
     """Fit a split network, and give its row of the node-splitting table."""
     fit = network.fit(**fit_options)
     summary, omega = fit.summary(), fit.reported(fit.value_draws())["omega"]
-    row = {}
+    row: dict[str, float] = {}
     for name in ("direct", "indirect", "omega"):
         row |= {name: summary.loc[name, "estimate"], f"{name}_sd": summary.loc[name, "sd"]}
     row["p_value"] = 2 * min(np.mean(omega > 0), np.mean(omega < 0))
@@ -120,4 +120,4 @@ class NetworkFit(MetaFit):
         return pd.DataFrame(table, pd.Index(self.analysis.structure.treatments, name="treatment"))
 
     def dic(self) -> Deviance:
-        return network_deviance(self.analysis.layout, self.value_draws())
+        return network_deviance(self.analysis.layout, self.value_draws(), None if self.chains else self.point_values)

@@ -36,6 +36,7 @@ class Structure:
     classes: Mapping[str, str]  # the treatments of a class share their interactions; "" is everyone's class
     consistent: bool = True
     split: tuple[str, str] | None = None
+    centred: bool = False  # each intercept takes in its study's mean random effect
 
     def interaction(self, term: str, treatment: str) -> str | None:
         """The name of the parameter by which `term` modifies `treatment`'s effect."""
@@ -60,14 +61,33 @@ def _constants(trial: Trial) -> Floats:
     return gammaln(n + 1) - gammaln(y + 1) - gammaln(n - y + 1) + xlogy(y, y / n) + xlogy(n - y, 1 - y / n)
 
 
+def _information(trial: Trial) -> Floats:
+    """Each arm's share of what the study says about its level."""
+    if trial.family == "normal":
+        information = np.bincount(trial.arm, trial.size**-2.0)
+    else:
+        events, size = np.bincount(trial.arm, trial.observed) + 0.5, np.bincount(trial.arm, trial.size) + 1
+        information = events * (1 - events / size) if trial.family == "binomial" else events
+    return information / information.sum()
+
+
+def _treated(trial: Trial, structure: Structure) -> list[str]:
+    """The arms that have an effect. The intercept is the reference's level, so all do in a study that lacks it."""
+    ordered = sorted(trial.treatments, key=structure.treatments.index)
+    return ordered[1:] if ordered[0] == structure.treatments[0] or not structure.consistent else ordered
+
+
+def _mixture(trial: Trial, structure: Structure) -> Floats:
+    """From a study's independent effects to its arms' correlated ones, as (effect, arm)."""
+    varying = trial.treatments[1:] if trial.kind == "contrasts" else _treated(trial, structure)
+    return np.linalg.cholesky((np.eye(len(varying)) + 1) / 2).T @ np.equal.outer(varying, trial.treatments)
+
+
 def _predictor(trial: Trial, nodes: Nodes, covariates: Covariates, structure: Structure) -> dict[str | int, Floats]:
     """One study's multipliers at its nodes, by parameter name or by the number of the study's own effect."""
     arm = trial.arm[nodes.row] if trial.kind == "individuals" else nodes.row
     on = {treatment: (arm == place).astype(float) for place, treatment in enumerate(trial.treatments)}
-    first, *rest = sorted(trial.treatments, key=structure.treatments.index)
-    # The intercept is the reference's level even in a study that lacks it, whose arms then all have an effect.
-    against_first = first == structure.treatments[0] or not structure.consistent
-    treated = rest if against_first else [first, *rest]
+    first, treated = min(trial.treatments, key=structure.treatments.index), _treated(trial, structure)
     columns: dict[str | int, Floats] = {}
     if trial.kind != "contrasts":
         columns[f"intercept[{trial.name}]"] = np.ones(len(arm))
@@ -82,9 +102,10 @@ def _predictor(trial: Trial, nodes: Nodes, covariates: Covariates, structure: St
             if covariates.modifies[place] and (name := structure.interaction(term, treatment)):
                 columns[name] = columns.get(name, 0) + on[treatment] * nodes.x[:, place]
     if structure.random:
-        varying = rest if trial.kind == "contrasts" else treated
-        mixture = np.linalg.cholesky((np.eye(len(varying)) + 1) / 2)
-        columns |= dict(enumerate(mixture.T @ np.array([on[treatment] for treatment in varying])))
+        by_arm = _mixture(trial, structure)
+        if structure.centred and trial.kind != "contrasts":
+            by_arm -= (by_arm @ _information(trial))[:, None]
+        columns |= dict(enumerate(by_arm[:, arm]))
     return columns
 
 
@@ -147,6 +168,16 @@ class Layout:
         block = np.column_stack(list(columns.values()))
         rows, kept = np.nonzero(block)
         return sparse.csr_array((block[rows, kept], (rows, places[kept])), shape=(len(block), self.n_values))
+
+    def reference_level(self, values: Floats, study: str) -> Floats:
+        """A study's linear predictor on the reference, at the covariates' centre."""
+        level = values[:, self.place[f"intercept[{study}]"]]
+        if not self.structure.centred:
+            return level
+        index = [trial.name for trial in self.trials].index(study)
+        mixture, width = _mixture(self.trials[index], self.structure), self.active.shape[1]
+        effects = values[:, len(self.names) + index * width :][:, : len(mixture)]
+        return level - effects @ mixture @ _information(self.trials[index])
 
     def likelihood(self) -> CompiledLikelihood:
         points, matrix, averaging = self.points, self.matrix, self.averaging

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,8 +16,8 @@ from admbayes.kernels.native import Floats
 class Link:
     name: str
     code: int
-    forward: Callable[[Floats], Floats]
-    inverse: Callable[[Floats], Floats]
+    forward: Callable[[Any], Any]
+    inverse: Callable[[Any], Any]
     effect: str  # what a difference on this scale is called
 
 

@@ -45,7 +45,7 @@ class Outcomes:
         if not slopes.any():
             return self._link.inverse(level)
         batches = np.array_split(np.arange(len(nodes.x)), 1 + len(nodes.x) // 500)
-        total = sum(
+        total: Any = sum(
             self._link.inverse(level[:, None] + slopes @ nodes.x[part].T) @ nodes.weight[part] for part in batches
         )
         return total / nodes.weight.sum()
@@ -86,9 +86,7 @@ class Outcomes:
             if not chosen:
                 raise InputError(f"No study gives the outcome on {treatments[0]} itself. State it with baseline=.")
             target = None if population is None else covariates.target(population)
-            settings = [
-                (self._values[:, layout.place[f"intercept[{s}]"]], target or covariates.nodes[s]) for s in chosen
-            ]
+            settings = [(layout.reference_level(self._values, s), target or covariates.nodes[s]) for s in chosen]
         else:
             nodes = covariates.target(population)
             settings = [(self._intercept_for(baseline, nodes, rng), nodes)]

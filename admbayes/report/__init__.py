@@ -1,0 +1,1 @@
+"""A fit written out for people: tables, figures and one HTML page."""

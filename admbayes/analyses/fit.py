@@ -243,16 +243,19 @@ class Fit:
 
     def plot(self, which: str | Iterable[str] | None = None) -> dict[str, Any]:
         """Matplotlib figures by name: every panel that applies to this fit, or those in `which`."""
+        return self._figures(self.panels, which)
+
+    def _figures(self, panels: Mapping[str, Any], which: str | Iterable[str] | None) -> dict[str, Any]:
         from admbayes.plots.style import Figures
 
         asked = [which] if isinstance(which, str) else which
-        names = [name for name in self.panels if name not in self.on_request] if asked is None else list(asked)
+        names = [name for name in panels if name not in self.on_request] if asked is None else list(asked)
         for name in names:
-            if name not in self.panels:
-                raise unknown("panel", name, self.panels)
+            if name not in panels:
+                raise unknown("panel", name, panels)
         figures = Figures()
         for name in names:
-            figures.update(self.panels[name](self))
+            figures.update(panels[name](self))
         if names and not figures:
             raise InputError(f'{", ".join(names)}: no such figure applies to this analysis fitted by "{self.method}".')
         return figures

@@ -16,6 +16,7 @@ LEFT, RIGHT, TOP, BOTTOM = 0.85, 0.2, 0.35, 0.6  # around each axis
 LARGEST_AREA = 110.0  # in square points, for the largest n
 _STATISTICS = {"value": "{}", "change": "Change in {}", "auc": "AUC of {}", "cmax": "Cmax of {}"}
 
+type Looks = Mapping[str, Mapping[str, Any]]
 type Key = Sequence[tuple[Any, str]]  # a legend: each entry's artist and text
 
 
@@ -102,7 +103,7 @@ def by_source(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
             yield name, rows
 
 
-def series_key(styles: Mapping[str, Mapping[str, Any]], **override: Any) -> Key:
+def series_key(styles: Looks, **override: Any) -> Key:
     return [(Line2D([], [], **{"markersize": 5, **style, **override}), name) for name, style in styles.items()]
 
 
@@ -111,15 +112,16 @@ def areas(n: Any, largest: float) -> Any:
     return LARGEST_AREA * np.asarray(n, float) / largest
 
 
-def size_key(n: pd.Series) -> Key:
+def size_key(n: pd.Series, scale: float = 1.0) -> Key:
     """The smallest and largest n, or nothing where all are alike."""
     if n.max() - n.min() < 0.5:
         return []
-    style: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "none"}
-    return [(Line2D([], [], markersize=areas(x, n.max()) ** 0.5, **style), f"n = {x:.0f}") for x in (n.min(), n.max())]
+    style: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "alpha": 0.6, "markeredgewidth": 0}
+    ends = n.min(), n.max()
+    return [(Line2D([], [], markersize=(scale * areas(x, n.max())) ** 0.5, **style), f"n = {x:.0f}") for x in ends]
 
 
-def z_guides(axis: Any) -> None:
+def z_guides(axis: Any, style: str = "--") -> None:
     axis.axhline(0, color=GREY, linewidth=0.8, zorder=1)
     for limit in (-1.96, 1.96):
-        axis.axhline(limit, color=GREY, linewidth=0.7, linestyle="--", zorder=1)
+        axis.axhline(limit, color=GREY, linewidth=0.7, linestyle=style, zorder=1)

@@ -1,20 +1,30 @@
 """A fitted population analysis."""
 
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import pandas as pd
 
+from admbayes.analyses.checks import deviance_pairs_figure, leverage_panel
 from admbayes.analyses.fit import Fit
 from admbayes.analyses.population import panels as drawing
+from admbayes.diagnostics.covariate_effects import effect_table
+from admbayes.diagnostics.covariates import residual_table
+from admbayes.diagnostics.deviance import Deviance
 from admbayes.diagnostics.moments import covariance_table, moments_table
+from admbayes.diagnostics.profile_deviance import SHRINKAGE, profile_deviance, shrunk
 from admbayes.diagnostics.profiles import Profiles
+from admbayes.diagnostics.subgroups import subgroup_moments, subgroup_table
 from admbayes.likelihood.population import PopulationLikelihood, Precision
 
-DIAGNOSTIC_DRAWS = 200
+DIAGNOSTIC_DRAWS, DEVIANCE_DRAWS = 200, 1000
 
 
 class PopulationFit(Fit):
-    panels = {"mean": drawing.mean_panel, **Fit.panels}
+    panels = {**drawing.comparisons(), "leverage": leverage_panel, "subgroups": drawing.subgroup_panel, **Fit.panels}
+    on_request = Fit.on_request | {"subgroups"}
 
     @property
     def likelihood(self) -> PopulationLikelihood:
@@ -46,3 +56,57 @@ class PopulationFit(Fit):
         `se="normal"` gives normal-theory standard errors, which are too small for skewed concentrations.
         """
         return covariance_table(self._profiles.by(by, level), se)
+
+    def covariate_effects(self) -> pd.DataFrame:
+        """Each estimated effect across its covariate (`kind` "fit"), and each source's own value and coverage.
+
+        Other covariates are at the pooled centre. A source is "marginal" or "conditional", and "line" rows trace a
+        conditional source's own model.
+        """
+        return effect_table(self._profiles)
+
+    def covariate_residuals(self, level: str = "population") -> pd.DataFrame:
+        """Each study's mean `z` at its place on each covariate, whether the model reads that covariate or not.
+
+        `contrast` is false where the studies' centres barely differ, and the panel leaves those covariates out.
+        """
+        return residual_table(self._profiles, level)
+
+    def subgroups(self, by: str, windows: Any = None) -> pd.DataFrame:
+        """Residuals from population predictions for each level of a covariate or study label, overall and by window.
+
+        `windows` are times to cut at, (start, end) pairs, or a mapping of names to pairs; by default, early and late.
+        `pattern` marks a 95% interval that excludes zero, `driven_by` names a source that alone makes a pattern, and
+        `comparable` is false where a subgroup was sampled at other times than the rest.
+        """
+        return subgroup_table(self._profiles, by, windows)
+
+    def subgroup_moments(self, by: str) -> pd.DataFrame:
+        """The rows of `moments()` by `group`, with `study_pred_mean` and `study_z` from study-specific predictions."""
+        return subgroup_moments(self._profiles, by)
+
+    @cached_property
+    def _deviance(self) -> Deviance:
+        mode, draws = self.mode.values, self.value_draws(DEVIANCE_DRAWS if self.chains else DEVIANCE_DRAWS // 2)
+        draws, scale = (draws, 1.0) if self.chains else (shrunk(self.space, mode, draws), SHRINKAGE)
+        return profile_deviance(self._profiles, self.analysis.studies, self.problem, mode, draws, scale)
+
+    def dic(self) -> Deviance:
+        """Residual deviance, leverage and DIC. After "map" or "ml" they rest on the normal approximation."""
+        return replace(self._deviance, pointwise=self._deviance.pointwise.copy())
+
+    def plot(
+        self, which: str | Iterable[str] | None = None, *, level: str = "population", se: str = "fourth-moment"
+    ) -> dict[str, Any]:
+        """Matplotlib figures by name: every panel that applies, or those in `which`. The options are as in the tables."""
+        return self._figures(self.panels | drawing.comparisons(level, se), which)
+
+    def plot_subgroups(self, by: str, windows: Any = None) -> dict[str, Any]:
+        """The figures of `subgroups`, one for each output."""
+        from admbayes.plots.style import Figures
+
+        return Figures(drawing.subgroup_figures(self, by, windows))
+
+    def plot_deviance(self, other: "PopulationFit", names: tuple[str, str] = ("this fit", "the other fit")) -> Any:
+        """Each arm's residual deviance here against that in another fit to the same data."""
+        return deviance_pairs_figure(self.dic(), other.dic(), names)

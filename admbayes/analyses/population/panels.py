@@ -1,19 +1,28 @@
 """The population panels: which table each is drawn from, and what its figures are called."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
+
+from admbayes.diagnostics.covariates import covariate_names
+from admbayes.diagnostics.moments import QUANTITY
+from admbayes.diagnostics.subgroups import label_names
 
 if TYPE_CHECKING:
     from admbayes.analyses.population.fit import PopulationFit
 
+_BROWN = "#6B3E00"
+
 
 def _looks(fit: "PopulationFit") -> dict[str, dict[str, Any]]:
-    """One look for each source, in every figure."""
-    from admbayes.plots.style import looks
+    """One look for each source, in every figure. Black is kept for the fit."""
+    from admbayes.plots.style import BLACK, looks
 
-    return looks(fit.likelihood.layout.sources)
+    found = looks(fit.likelihood.layout.sources)
+    return {name: look | {"color": _BROWN} if look["color"] == BLACK else look for name, look in found.items()}
 
 
-def mean_panel(fit: "PopulationFit", level: str = "population") -> dict[str, Any]:
+def mean_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
     from admbayes.plots.mean import plot_mean
     from admbayes.plots.sheet import by_source
 
@@ -22,3 +31,67 @@ def mean_panel(fit: "PopulationFit", level: str = "population") -> dict[str, Any
         f"mean_{name}": plot_mean(rows, looks[rows["source"].iloc[0]]["color"])
         for name, rows in by_source(fit.moments(level=level))
     }
+
+
+def covariance_panel(fit: "PopulationFit", level: str, se: str) -> dict[str, Any]:
+    from admbayes.plots.covariance import plot_covariance
+    from admbayes.plots.sheet import by_source
+
+    tables = by_source(fit.covariances(level=level, se=se))
+    return {f"cov_{name}": plot_covariance(rows) for name, rows in tables if rows["obs_cov"].notna().any()}
+
+
+def covariate_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
+    from admbayes.plots.covariates import plot_covariate_effects, plot_covariate_residuals
+
+    figures, effects, residuals = {}, fit.covariate_effects(), fit.covariate_residuals(level)
+    if len(effects):
+        figures["covariate_effect"] = plot_covariate_effects(effects, _looks(fit))
+    if residuals["contrast"].any():
+        figures["covariate_resid"] = plot_covariate_residuals(residuals[residuals["contrast"]], _looks(fit))
+    return figures
+
+
+def sd_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
+    from admbayes.plots.residuals import plot_sd
+
+    table = fit.moments(level=level)
+    return {"sd": plot_sd(table, _looks(fit))} if table["obs_sd"].notna().any() else {}
+
+
+def residual_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
+    from admbayes.plots.residuals import plot_residual_by_prediction, plot_residual_by_time
+
+    table, looks = fit.moments(level=level), _looks(fit)
+    figures = {"resid_pred": plot_residual_by_prediction(table, looks)}
+    if len(curves := table[table["window"] == ""]):
+        figures["resid_time"] = plot_residual_by_time(curves, looks)
+    return figures
+
+
+def comparisons(level: str = "population", se: str = "fourth-moment") -> dict[str, Callable[[Any], dict[str, Any]]]:
+    """The panels that set data against predictions at some `level`."""
+    panels: dict[str, Any] = {"mean": mean_panel, "cov": partial(covariance_panel, se=se), "covariate": covariate_panel}
+    panels |= {"sd": sd_panel, "resid": residual_panel}
+    return {name: partial(panel, level=level) for name, panel in panels.items()}
+
+
+def subgroup_figures(fit: "PopulationFit", by: str, windows: Any = None) -> dict[str, Any]:
+    from admbayes.plots.sheet import by_source
+    from admbayes.plots.subgroups import plot_subgroups
+
+    points, table = fit.subgroup_moments(by), fit.subgroups(by, windows)
+    figures = {}
+    for name, rows in by_source(points.dropna(subset="z").assign(source=by)):
+        own = (table[QUANTITY] == rows[QUANTITY].iloc[0]).all(axis=1)
+        figures[f"subgroups_{name}"] = plot_subgroups(rows, table[own], by)
+    return figures
+
+
+def subgroup_panel(fit: "PopulationFit") -> dict[str, Any]:
+    """Every study label and covariate that sets some studies apart from others."""
+    figures = {}
+    for by in dict.fromkeys([*label_names(fit._profiles), *covariate_names(fit.likelihood.groups)]):
+        if fit.subgroup_moments(by)["group"].nunique() > 1:
+            figures |= subgroup_figures(fit, by)
+    return figures

@@ -1,0 +1,59 @@
+"""Does each subgroup agree with its predictions as well as the others do?"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from admbayes.diagnostics.subgroups import OVERALL
+from admbayes.plots.residuals import identity, lines, scatter
+from admbayes.plots.sheet import Looks, name_axes, quantity, series_key, sheet, size_key, with_unit, z_guides
+from admbayes.plots.style import GREY, label, looks
+
+
+def _means(axis: Any, table: pd.DataFrame, styles: Looks, column: str, limits: list[str], scale: float) -> None:
+    """Each subgroup's mean in each window. An open mark is one that a single study drives."""
+    windows = list(table.sort_values("start", kind="stable")["window"].unique())
+    windows = [OVERALL, *(window for window in windows if window != OVERALL)]
+    offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
+    for row in table.to_dict("records"):
+        style, x = styles[row["group"]], windows.index(row["window"]) + offsets[row["group"]]
+        axis.vlines(x, *(scale * row[limit] for limit in limits), style["color"], "-" if row["comparable"] else ":")
+        face = "white" if row["driven_by"] else style["color"]
+        axis.plot(x, scale * row[column], markerfacecolor=face, markersize=5.5, gid=row["group"], **style)
+    axis.axhline(0, color=GREY, linewidth=0.8, zorder=1)
+    texts = [label(window, max(44 // len(windows), 4)).split("\n")[0] for window in windows]
+    axis.set_xticks(range(len(windows)), texts)
+    axis.set_xlim(-0.5, len(windows) - 0.5)
+
+
+def plot_subgroups(rows: pd.DataFrame, table: pd.DataFrame, by: str) -> Figure:
+    """Draw one output's rows of `fit.subgroup_moments(by)` and of `fit.subgroups(by)`.
+
+    Study effects absorb a subgroup's misfit, so judge the covariate model on the population predictions.
+    """
+    styles, largest = looks(rows["group"]), rows["n"].max()
+    key = [*series_key(styles, linestyle=""), *size_key(rows["n"], 0.6)]
+    flags: dict[str, dict[str, Any]] = {}
+    if table["driven_by"].ne("").any():
+        flags["one study drives it"] = {"marker": "o", "markerfacecolor": "white", "linestyle": ""}
+    if not table["comparable"].all():
+        flags["times not comparable"] = {"linestyle": ":"}
+    drawn, axes = sheet(6, title=f"{quantity(rows)} by {by}", key=[*key, *series_key(flags, color=GREY)])
+    for axis, column, name in ((axes[0], "pred_mean", "Population"), (axes[1], "study_pred_mean", "Study-specific")):
+        scatter(axis, rows, column, "obs_mean", styles, "group", largest)
+        identity(axis, rows[["obs_mean", "pred_mean", "study_pred_mean"]])
+        x, y = (with_unit(text, rows["unit"]) for text in (f"{name} prediction", "Observed mean"))
+        name_axes(axis, f"{name} predictions", x, y)
+    lines(axes[2], rows, styles, "group")
+    scatter(axes[3], rows, "pred_mean", "z", styles, "group", largest)
+    across = with_unit("Time", rows["time_unit"]), with_unit("Population prediction", rows["unit"])
+    for axis, x, title in zip(axes[2:4], across, ("time", "prediction"), strict=True):
+        z_guides(axis)
+        name_axes(axis, f"Residual against {title}", x, "Standardised residual")
+    _means(axes[4], table, styles, "mean_residual", ["lower", "upper"], 1)
+    _means(axes[5], table, styles, "relative_difference", ["relative_lower", "relative_upper"], 100)
+    name_axes(axes[4], "Mean residual, with 95% interval", "Time window", "Standardised residual")
+    name_axes(axes[5], "Relative difference, with 95% interval", "Time window", "Observed − predicted (%)")
+    return drawn

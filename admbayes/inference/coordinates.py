@@ -115,14 +115,19 @@ class Coordinates:
         triangle[np.ix_(order, order)] = np.linalg.qr(self.root.shared[order].T, mode="r").T
         root, bends = replace(self.root, shared=triangle), np.zeros(space.size)
         loss = Loss(space, values)
-        lowest = loss(self.centre)[0]
+        (lowest, pull), widenings, sides = loss(self.centre), self._widenings(loss, root), np.array([2.0, -2.0])
         for i in shared:
             direction = root.times(np.eye(1, space.size, i)[0])
-            rises = np.array([loss(self.centre + side * direction)[0] - lowest for side in (2, -2)])
-            ahead, behind = np.sqrt(rises.clip(0.01, 100))
+            rises = np.array([loss(self.centre + side * direction)[0] - lowest for side in sides])
+            # Count the volume that widening adds, and leave out the slope: the centre need not be the mode.
+            shares, logs = widenings[2][widenings[1] == i, None], sides * direction[i]
+            rises -= sides * (pull @ direction) + (np.log1p(shares * np.expm1(2 * logs)) / 2 - shares * logs).sum(
+                axis=0
+            )
+            ahead, behind = np.sqrt(np.nan_to_num(rises, nan=100).clip(0.01, 100))
             skew = (ahead - behind) / (ahead + behind)
             bends[i] = np.clip(1.6 * skew, -0.7, 0.7) * (abs(skew) > 0.1)
-        return replace(self, root=root, bends=bends, widenings=self._widenings(loss, root))
+        return replace(self, root=root, bends=bends, widenings=widenings)
 
     def _widenings(self, loss: Loss, root: Root) -> Entries:
         """With few studies a mean is only as sure as their SD is small. Find the share of each direction's variance

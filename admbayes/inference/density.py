@@ -1,8 +1,9 @@
 """Coordinates in which a posterior is close to standard normal, and its density in them.
 
 The parameters are `centre + W bend(z)`, where W is a root of their covariance and `bend` straightens a skewed
-direction. The directions of means are also widened as the effects' SDs grow. Each group's likelihood is near a quadratic in its effects b, with curvature H and gradient
-`g - C (u - centre)` at b = 0. With P = H + diag(1 / sd^2) = L L',
+direction. The directions of means are also widened as the effects' SDs grow. Each group's likelihood is near a
+quadratic in its effects b, with curvature H and gradient `g - C (u - centre)` at b = 0. With P = H + diag(1 / sd^2) =
+L L',
 
     b = P^-1 (g - C (u - centre)) + L^-T e
 

@@ -180,11 +180,12 @@ def _marginal(table: int, point: Floats, values: Floats, curvatures: Floats, gra
 class Loss:
     """Minus that log posterior and its gradient; infinite where it cannot be computed.
 
-    Each call starts its search for the effects from those of the best point so far, which `values` holds.
+    Each call starts its search for the effects from those of the best point so far, which `values` holds. `tilt`
+    adds a linear term.
     """
 
-    def __init__(self, space: Space, values: Floats | None = None) -> None:
-        self.space, self.least = space, math.inf
+    def __init__(self, space: Space, values: Floats | None = None, tilt: Floats | None = None) -> None:
+        self.space, self.tilt, self.least = space, tilt, math.inf
         groups, width = space.shape
         self.values = np.zeros(space.size + groups * width)
         if values is not None and len(values) == len(self.values):
@@ -199,6 +200,8 @@ class Loss:
         if loss == math.inf and self.values[len(point) :].any():
             values, curvatures = np.zeros_like(values), np.zeros_like(curvatures)
             loss = _marginal(table, point, values, curvatures, gradient)
+        if self.tilt is not None:
+            loss, gradient = loss + self.tilt @ point, gradient + self.tilt
         if loss < self.least:
             self.least, self.values, self.curvatures = loss, values, curvatures
         return loss, gradient, values, curvatures

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from admbayes.inference.centre import centred
 from admbayes.inference.coordinates import Coordinates
 from admbayes.inference.laplace import Loss
 from admbayes.inference.mixing import mixing
@@ -16,7 +17,7 @@ from admbayes.kernels.native import Floats
 SAFE_R_HAT, SAFE_ESS = 1.01, 400
 # Warm-up draws and target acceptance of each attempt.
 ATTEMPTS = ((150, 0.8), (400, 0.95), (600, 0.99))
-MOST_THINNING = 8
+MOST_THINNING = 3  # more at each attempt
 LOW_RANK_UP_TO = 300  # dimensions
 
 
@@ -96,7 +97,7 @@ def sample(
     rng, space = np.random.default_rng(seed), Space(problem, sampling=True)
     if mode.problem is not problem or not np.array_equal(space.jacobians, mode.space.jacobians):
         mode = find_mode(problem, start=mode.values, seed=rng, for_sampling=True)
-    coordinates, thin = mode.coordinates.straightened(mode.values), 1
+    coordinates, thin = centred(mode), 1
     runs: list[Chains] = []
     for tune, acceptance in ATTEMPTS:
         try:
@@ -122,7 +123,9 @@ def sample(
         # Whoever asks for very few draws cannot reach a safe ESS, and wants an answer soon.
         if interrupted or not run.problems() or (draws * chains < 2 * SAFE_ESS and not run.divergences):
             return run
-        thin = int(np.clip(np.ceil(thin * 2.5 * SAFE_ESS / max(run.mixing[1].min(), 1)), thin, MOST_THINNING))
+        thin = int(
+            np.clip(np.ceil(thin * 1.5 * SAFE_ESS / max(run.mixing[1].min(), 1)), thin, MOST_THINNING * len(runs))
+        )
         thin = 1 if draws * chains < 2 * SAFE_ESS else max(thin, 1 + (run.mixing[0].max() >= SAFE_R_HAT))
         coordinates = _readapted(coordinates, run)
     return runs[-1]

@@ -2,6 +2,8 @@
 
     python benchmarks/spline.py        # with an Rscript that has brms on PATH
 
+With conda-forge's R, also set TBB_INC and TBB_LIB to the environment's include and lib folders.
+
 Each tool runs in a new process, from start-up to a posterior of 4 chains of 1000 draws at its default settings. The
 first admbayes run has empty compile caches, and the second reuses them.
 """

@@ -27,6 +27,7 @@ _HOMES = {
     "SparseGrid": "integration.rules",
     "Analysis": "analyses.population",
     "simulate_study": "analyses.prediction.trials",
+    "Target": "analyses.prediction.dosing",
     "Network": "analyses.network",
     "MetaRegression": "analyses.regression",
     "effect_sizes": "evidence.effect_sizes",

@@ -15,15 +15,17 @@ from admbayes.model.residuals import moments, sample
 from admbayes.moments.design import Series
 from admbayes.moments.equations import expressions_in
 from admbayes.moments.exposure import exposure_grid
+from admbayes.moments.population import MomentProgram, fine_rule
 from admbayes.moments.subjects import TOLERANCE, Arm, Subjects
 
 _BLOCK = 512  # subjects solved at once
 _NUMBERS = 400_000  # held at once for one expression, before they are reduced to rows
+_MOST_SUBJECTS = 1_000  # simulated for one summary
 _LARGEST_COUNT = 1e12  # NumPy refuses a Poisson mean near 2**63, which a wide prior can reach
 
 
 class Simulated(NamedTuple):
-    """Arrays are (..., subject, row), over the rows of the arm's series in turn. NaN where the model has no solution."""
+    """Arrays are (..., subject, row), over the rows of the arm's series in turn; NaN where nothing was solved."""
 
     observed: Floats
     predicted: Floats  # each subject's own mean, free of residual error
@@ -57,11 +59,11 @@ class Simulator:
         subjects.finish()
         self._tables, self._program = subjects.tables, Program([tape], tape.constants, arm.layout.n_values)
 
-    def __call__(self, values: Floats, rng: np.random.Generator) -> Simulated:
-        """New subjects for every value vector."""
-        shape = (*values.shape[:-1], self.count)
-        drawn = sampled_subjects(int(np.prod(shape)), self.arm.etas, self.arm.design.population, rng)
-        observed, predicted = self._rows(values, drawn, rng)
+    def __call__(self, values: Floats, rng: np.random.Generator, noise: np.random.Generator | None = None) -> Simulated:
+        """New subjects for every value vector. Residual errors come from `noise`, if it is given."""
+        shape, population = (*values.shape[:-1], self.count), self.arm.design.population
+        drawn = sampled_subjects(int(np.prod(shape)), self.arm.etas, population, rng)
+        observed, predicted = self._rows(values, drawn, noise or rng)
         return Simulated(observed, predicted, {name: x.reshape(shape) for name, x in drawn.covariates.items()})
 
     def predicted(self, values: Floats, subjects: NodeSet) -> Floats:
@@ -135,3 +137,35 @@ def summarise(observed: Floats, n: Floats) -> tuple[Floats, Floats]:
         mean = np.where(present, observed, 0).sum(axis=-2) / count
         squares = np.where(present, (observed - mean[..., None, :]) ** 2, 0).sum(axis=-2)
         return mean, np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+
+
+def sample_summaries(
+    arm: Arm,
+    source: int,
+    values: Floats,
+    n: Floats,
+    rng: np.random.Generator,
+    mean_se: Floats | None = None,
+    *,
+    residual: bool = True,
+) -> tuple[Floats, Floats]:
+    """The means and SDs, as (draw, row), of one new sample of `n` subjects for each value vector.
+
+    A very large sample is a smaller one, shrunk towards the population's moments until it has the larger one's
+    standard errors. A mean with a `mean_se` is rescaled in the same way, to that standard error.
+    """
+    n = np.maximum(np.rint(n), 1)
+    used = np.ceil(n * min(1, _MOST_SUBJECTS / n.max()) - 1e-9)
+    simulator = Simulator(arm, source, int(used.max()))
+    batches = np.array_split(values, min(len(values), 1 + len(values) * simulator.count * len(n) // _NUMBERS))
+    samples = (simulator(batch, rng) for batch in batches)
+    parts = [summarise(x.observed if residual else x.predicted, used) for x in samples]
+    mean, sd = map(np.concatenate, zip(*parts, strict=True))
+    stated = np.full(len(n), np.nan) if mean_se is None else mean_se
+    if (used == n).all() and np.isnan(stated).all():
+        return mean, sd
+    exact = MomentProgram([(arm, source)], fine_rule([arm], 2_048))(values)[0]
+    with np.errstate(all="ignore"):
+        spread, shrink = np.sqrt(exact.variance), np.sqrt(used / n)
+        rescale = np.where(stated > 0, stated * np.sqrt(used) / np.where(spread > 0, spread, np.inf), shrink)
+        return exact.mean + rescale * (mean - exact.mean), spread + shrink * (sd - spread)

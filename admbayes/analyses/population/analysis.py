@@ -12,6 +12,7 @@ from admbayes.analyses.base import BaseAnalysis
 from admbayes.analyses.fit import Estimate, Fit, Settings
 from admbayes.analyses.population.estimation import estimate, unanchored_choice
 from admbayes.analyses.population.fit import PopulationFit
+from admbayes.analyses.prediction.replay import ProfileCheck, Replay
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.prepare import prepare
 from admbayes.evidence.studies import Studies
@@ -185,6 +186,20 @@ class Analysis(BaseAnalysis):
         values, space = fit.mode.values, fit.space
         moves = np.append(np.abs(space.slopes(fit.mode.point)) * space.scales, space.effect_sds(values).ravel())
         return score_covariance(fit.likelihood, fit.precision, values, np.maximum(1e-4 * moves, 1e-300))
+
+    @cached_property
+    def _replay(self) -> Replay:
+        return Replay(self.likelihood_for("nuts").groups, self._structure.time_unit)
+
+    def _observed(self) -> dict[str, Any]:
+        return self._replay.observed()
+
+    def _simulate(self, problem: Problem, values: Floats, rng: np.random.Generator) -> dict[str, Floats]:
+        return self._replay.simulate(self._layout_of(problem), values, rng)
+
+    def prior_predictive(self, draws: int = 500, *, seed: int | None = None) -> ProfileCheck:
+        """The means and SDs that the priors imply for each study, beside the real ones."""
+        return self._replay.check(super().prior_predictive(draws, seed=seed), "prior_predictive", True)
 
     def _evidence(self, fit: Fit) -> Any:
         assert isinstance(fit, PopulationFit)

@@ -1,6 +1,6 @@
 """Trials simulated from a model, summarised as a paper would print them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from admbayes.evidence.borrowing import resolve_population
 from admbayes.evidence.checks import vector
 from admbayes.evidence.prepare import resolve_output
 from admbayes.evidence.routes import resolve_doses
+from admbayes.evidence.studies import Studies
 from admbayes.evidence.study import Study, naming
 from admbayes.kernels.native import Floats
 from admbayes.model.model import Model
@@ -24,6 +25,8 @@ from admbayes.moments.subjects import Arm
 
 MOST_OBSERVATIONS = 100_000_000  # trials times subjects times rows
 MOST_TRIALS = 50_000
+_KEYWORDS = ("n", "times", "dose", "output", "population", "at", "arm", "labels", "baseline", "lloq", "blq_value",
+             "occasions", "exact", "spread", "individuals")  # fmt: skip
 
 
 def simulate_study(
@@ -39,17 +42,17 @@ def simulate_study(
 ) -> Any:
     """A `Study` of `n` subjects drawn from `model` at its present values, or a list of `trials` of them.
 
-    `n` may fall over time. `times` may map each output to its own. `spread` is "sd", "cov" or None. `exact=True` gives
-    the population's own moments in place of a sample's. `individuals=True` returns the subjects' table too, second.
+    `n` may fall over time. `times` may map each output to its own. `dose` may map arms to their doses, which makes each
+    trial a sequence of studies. `spread` is "sd", "cov" or None. `exact=True` gives the population's own moments in
+    place of a sample's. `individuals=True` returns the subjects' table too, second.
     `output`, `population`, `at`, `arm`, `labels`, `baseline`, `lloq`, `blq_value` and `occasions` are as for `Study`.
     """
     if not isinstance(model, Model):
         raise InputError(f"model is a {type(model).__name__}. Read it with read_model or parse_model first.")
     layout = Layout(model.structure)
     values = np.tile(layout.start(), (count_of(trials), 1))
-    return simulated_trials(
-        layout, values, generator(seed), name, trials is None, n=n, times=times, dose=dose, **options
-    )
+    options |= {"n": n, "times": times, "dose": dose}
+    return simulated_trials(layout, values, generator(seed), name, trials is None, **options)
 
 
 def generator(seed: Any) -> np.random.Generator:
@@ -76,31 +79,56 @@ def simulated_trials(
     rng: np.random.Generator,
     name: str,
     single: bool,
+    inspect: Callable[[Arm], None] | None = None,
+    **options: Any,
+) -> Any:
+    """One trial for each value vector, in source 0. The arms of a trial share its values. `inspect` sees each."""
+    for key in options.keys() - _KEYWORDS:
+        raise unknown("keyword", key, (*_KEYWORDS, "trials", "seed"))
+    if options.get("spread") not in ("sd", "cov", None):
+        raise unknown("spread", options["spread"], ("sd", "cov", None))
+    individuals, doses = options.pop("individuals", False), options["dose"]
+    if individuals and options.get("exact"):
+        raise InputError("Exact moments come from no subjects. Leave out exact=True or individuals=True.")
+    designs = [{"arm": arm, "dose": dose} for arm, dose in doses.items()] if isinstance(doses, Mapping) else [{}]
+    if not designs:
+        raise InputError("dose names no arm. Give a dose, or a mapping from each arm to its dose.")
+    arms = [_arm(layout, values, rng, name, inspect, **options | design) for design in designs]
+    trials = list(map(Studies, zip(*(studies for studies, _ in arms), strict=True))) if designs[0] else arms[0][0]
+    result = trials[0] if single else trials
+    if not individuals:
+        return result
+    tables = [_individuals(studies[0], subjects) for studies, subjects in arms]
+    first_ids = np.cumsum([0, *(table["ID"].max() for table in tables)])
+    table = pd.concat([x.assign(ID=x["ID"] + first) for x, first in zip(tables, first_ids, strict=False)])
+    table = table.sort_values("trial", kind="stable", ignore_index=True)
+    return result, table.drop(columns=["trial"] * single + ["arm"] * (not designs[0]))
+
+
+def _arm(
+    layout: Layout,
+    values: Floats,
+    rng: np.random.Generator,
+    name: str,
+    inspect: Callable[[Arm], None] | None,
     *,
     times: Any,
     output: Any = None,
     exact: bool = False,
     spread: str | None = "sd",
-    individuals: bool = False,
     **design: Any,
-) -> Any:
-    """One trial for each value vector, in source 0."""
+) -> tuple[list[Study], Any]:
     structure = layout.structure
-    described = ("n", "dose", "population", "at", "arm", "labels", "baseline", "lloq", "blq_value", "occasions")
-    for key in design.keys() - described:
-        raise unknown("keyword", key, (*described, "output", "exact", "spread", "individuals", "trials", "seed"))
-    if spread not in ("sd", "cov", None):
-        raise unknown("spread", spread, ("sd", "cov", None))
-    if exact and individuals:
-        raise InputError("Exact moments come from no subjects. Leave out exact=True or individuals=True.")
     outputs, times = _rows(structure, times, output)
-    if isinstance(design["n"], list | tuple | np.ndarray) and len(design["n"]) * len(set(outputs)) == len(times):
+    if np.ndim(design["n"]) == 1 and len(design["n"]) * len(set(outputs)) == len(times):
         design["n"] = np.tile(design["n"], len(set(outputs)))
     blank = Study(name, times=times, output=outputs, mean=np.ones(len(times)), **design)
     with naming(blank.place):
         doses = resolve_doses(blank.doses, structure)
         population = resolve_population(blank.population, structure, doses, at=blank.at)[0]
         arm = Arm(layout, Design(doses, tuple(series_of(blank)), population, blank.occasions))
+        if inspect:
+            inspect(arm)
         if exact:
             found = MomentProgram([(arm, 0)], fine_rule([arm]), 1e-8, full=spread == "cov")(values)[0]
             subjects, summaries = None, (found.mean, np.sqrt(found.variance), found.covariance)
@@ -108,12 +136,8 @@ def simulated_trials(
             subjects, summaries = _sampled(arm, blank.n, values, rng, spread == "cov")
         if not np.isfinite(summaries[0]).all():
             raise InputError("the model cannot be solved for this design. Check the doses and the parameters' values.")
-        studies = [_filled(blank, spread, *(x if x is None else x[k] for x in summaries)) for k in range(len(values))]
-    result = studies[0] if single else studies
-    if not individuals or subjects is None:
-        return result
-    table = _individuals(blank, subjects)
-    return result, table.drop(columns="trial") if single else table
+        each = [[part if part is None else part[k] for part in summaries] for k in range(len(values))]
+        return [_filled(blank, spread, *parts) for parts in each], subjects
 
 
 def _sampled(arm: Arm, n: Floats, values: Floats, rng: np.random.Generator, full: bool) -> tuple[Simulated, Any]:
@@ -146,6 +170,6 @@ def _filled(blank: Study, spread: str | None, mean: Floats, sd: Floats, cov: Flo
 def _individuals(study: Study, subjects: Simulated) -> pd.DataFrame:
     present = np.arange(subjects.observed.shape[1])[:, None] < study.n
     trial, subject, row = at = np.nonzero(np.broadcast_to(present, subjects.observed.shape))
-    columns = {"trial": trial + 1, "ID": subject + 1, "TIME": study.times[row], "output": np.array(study.outputs)[row]}
-    columns |= {"DV": subjects.observed[at], "IPRED": subjects.predicted[at]}
+    columns = {"trial": trial + 1, "arm": study.arm, "ID": subject + 1, "TIME": study.times[row]}
+    columns |= {"output": np.array(study.outputs)[row], "DV": subjects.observed[at], "IPRED": subjects.predicted[at]}
     return pd.DataFrame(columns | {name: column[trial, subject] for name, column in subjects.covariates.items()})

@@ -1,0 +1,206 @@
+"""A question put to a fit: whom it is about, the value vectors that answer it, and what must be said beside it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from admbayes.analyses.prediction.trials import generator
+from admbayes.errors import InputError, unknown, warn
+from admbayes.evidence.borrowing import needed_covariates, resolve_population
+from admbayes.evidence.checks import interval, listed, number
+from admbayes.evidence.covariate_names import same_covariate
+from admbayes.evidence.dose import Dose
+from admbayes.evidence.population import Population, as_population
+from admbayes.evidence.routes import resolve_doses
+from admbayes.evidence.study import Exposure
+from admbayes.integration.rules import Rule
+from admbayes.kernels.native import Floats
+from admbayes.likelihood.groups import positive_outputs
+from admbayes.model.expression import symbols, walk
+from admbayes.model.graph import every_expression
+from admbayes.moments.design import Design, Series
+from admbayes.moments.population import MomentProgram, Moments, fine_rule
+from admbayes.moments.subjects import Arm
+
+if TYPE_CHECKING:
+    from admbayes.analyses.prediction.methods import PredictingFit
+
+LEVELS = ("population", "new_study", "subject")
+EXPOSURES = ("auc", "cmax", "trough")
+MOST_DRAWS = 100_000
+_NODES_FOR_DRAWS, _NUMBERS_AT_POINT = 128, 2_000_000
+
+
+def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) -> Series:
+    """The window is by default the last dosing interval, or all the time from the first dose when none repeats."""
+    if window is not None:
+        start, end = interval(window, "The window")
+        number(start, "The window's start")
+    elif repeated := [(x.time + x.additional * x.interval, x.interval) for x in doses if x.interval]:
+        start, end = max(repeated)[0], sum(max(repeated))
+    else:
+        start, end = min((dose.time for dose in doses), default=0.0), math.inf
+    if kind != "trough":
+        return Series(output, np.array([end if end < math.inf else start]), exposure=Exposure(kind, start, end, ()))
+    if end == math.inf:
+        raise InputError("A trough is the value at the end of a window. Give window=(start, end), or a dose interval.")
+    return Series(output, np.array([end - 1e-7 * (1 + abs(end))]))  # just before any dose that is given then
+
+
+class Scenario:
+    """Its arms are all in source 0, whose effects and free values it overwrites in the value vectors."""
+
+    def __init__(
+        self, fit: "PredictingFit", population: Any, at: Mapping[str, Any] | None, source: str | None, seed: Any
+    ) -> None:
+        self.fit, self.layout, self.source = fit, fit.likelihood.layout, source
+        self.structure, self.rng = self.layout.structure, generator(fit.settings.seed if seed is None else seed)
+        if source is not None and source not in self.layout.sources:
+            raise unknown("source", source, self.layout.sources)
+        if not isinstance(at, Mapping | None):
+            raise InputError(f'at is {at!r}. Give a mapping such as {{"WT": 70}}.')
+        self._given, self._at = as_population(population), dict(at or {})
+        self._populations: dict[tuple[str, ...], Population | None] = {}
+        self.notes: list[str] = []
+        self.beyond: list[str] = []
+
+    def doses(self, dose: Any) -> tuple[Dose, ...]:
+        return resolve_doses(dose, self.structure)
+
+    def population(self, doses: Sequence[Dose]) -> Population | None:
+        """A covariate that the question leaves out is as in the source, or in all the studies' subjects together."""
+        needed = needed_covariates(self.structure, doses)
+        if needed not in self._populations:
+            given, studied = self._given, self.fit._studied(self.source)
+            known = [*needed, *(given.names if given else ()), *(x for each in studied.sizes for x in each.names)]
+            for name in self._at:
+                if not any(same_covariate(name, other) for other in known):
+                    raise unknown("covariate", name, needed, "at")
+            stated = [*self._at, *(given.names if given else ())]
+            missing = [name for name in needed if not any(same_covariate(name, other) for other in stated)]
+            lender = studied.pooled(needed) if missing else None
+            found, notes = resolve_population(given, self.structure, doses, at=self._at, stated=lender)
+            said = [x.replace("reported", "given").replace("the stated population", "the studies") for x in notes]
+            self.notes += [f"{note}." for note in said]
+            if ignored := [x for x in self._at if not any(same_covariate(x, name) for name in needed)]:
+                self.notes.append(f"The model does not read {listed(ignored)}.")
+            self._populations[needed] = found
+        return self._populations[needed]
+
+    def arm(self, doses: tuple[Dose, ...], series: Sequence[Series], *, flag: bool = True) -> Arm:
+        arm = Arm(self.layout, Design(doses, tuple(series), self.population(doses)))
+        if flag:
+            self.flag(arm)
+        return arm
+
+    def flag(self, arm: Arm) -> None:
+        self.beyond += self.fit._studied(None).beyond(arm.design, arm.covariates)
+
+    # Value vectors.
+
+    def _placed(self, values: Floats, origins: Any, effects: Floats) -> Floats:
+        """Source 0 takes the effects of `effects`, and its free values from `origins`, or else their average."""
+        layout, placed = self.layout, values.copy()
+        placed[:, len(layout.slots) :][:, : len(layout.effects)] = effects
+        for name in layout.free_by_source:
+            places = [layout.positions[f"{name}[{source}]"] for source in layout.sources]
+            own = values[:, places]
+            placed[:, places[0]] = own.mean(axis=1) if origins is None else own[np.arange(len(own)), origins]
+        return placed
+
+    def _effects(self, values: Floats, source: int) -> Floats:
+        count = len(self.layout.effects)
+        return values[:, len(self.layout.slots) + source * count :][:, :count]
+
+    def typical(self, values: Floats) -> Floats:
+        """For the typical study, or for the source that was named."""
+        if self.source is None:
+            return self._placed(values, None, np.zeros(1))
+        index = self.layout.sources.index(self.source)
+        return self._placed(values, index, self._effects(values, index))
+
+    @property
+    def varies(self) -> bool:
+        return self.source is None and bool(self.layout.between)
+
+    def new(self, values: Floats) -> Floats:
+        """For a new study, or for new subjects of the source that was named."""
+        if not self.varies:
+            return self.typical(values)
+        origins = self.rng.integers(len(self.layout.sources), size=len(values))
+        fresh = self.fit.space.with_new_effects(values, self.rng) if self.layout.effects else values
+        return self._placed(values, origins, self._effects(fresh, 0))
+
+    def rough_moments(self, arm: Arm, values: Floats) -> Moments:
+        """By the rule that the analysis was given, or else by a cheap one."""
+        given = self.fit.analysis.integration
+        rule = given if isinstance(given, Rule) else fine_rule([arm], _NODES_FOR_DRAWS)
+        return MomentProgram([(arm, 0)], rule)(values)[0]
+
+    def moments(self, arm: Arm, values: Floats) -> Moments:
+        """Every draw takes a cheap rule, and is corrected by that rule's error at the fit's own point."""
+        if isinstance(self.fit.analysis.integration, Rule):
+            return self.rough_moments(arm, values)
+        point = self.typical(self.fit.point_values[None])
+        budget = int(np.clip(_NUMBERS_AT_POINT // len(arm.design.times), _NODES_FOR_DRAWS, 20_000))
+        fine = MomentProgram([(arm, 0)], fine_rule([arm], budget), 1e-8)(point)[0]
+        rough = self.rough_moments(arm, np.vstack([point, values]))
+
+        def scaled(cheap: Floats, exact: Floats) -> Floats:
+            return cheap[1:] * np.divide(exact, cheap[:1], out=np.ones(exact.shape), where=cheap[:1] > 0)
+
+        positive = all(x.output in positive_outputs(self.structure) and x.baseline is None for x in arm.design.series)
+        mean = scaled(rough.mean, fine.mean) if positive else rough.mean[1:] + fine.mean - rough.mean[0]
+        structural = scaled(rough.structural, fine.structural)
+        noise = scaled(rough.variance - rough.structural, fine.variance - fine.structural)
+        return Moments(mean, structural + noise, structural)
+
+    def solved(self, *results: Floats) -> Any:
+        """Which draws, on the first axis, have a solution throughout."""
+        kept = np.logical_and.reduce([np.isfinite(part).reshape(len(part), -1).all(axis=1) for part in results])
+        if kept.mean() < 0.5:
+            raise InputError("The model cannot be solved for this regimen. Check the dose, the times and their units.")
+        if not kept.all():
+            warn(f"The model could not be solved at {np.sum(~kept)} of {kept.size} draws, which were left out.")
+        return kept
+
+    # Words.
+
+    def _about_studies(self, level: str) -> list[str]:
+        layout, said = self.layout, []
+        if self.source is not None:
+            return [f"The study effects are those of {self.source}."] * bool(layout.between)
+        for name in layout.free_by_source:
+            taken = "their average" if level == "population" else "that of one of them, at random"
+            said.append(f"Each source has its own {name}, and this takes {taken}. reference= cancels an added one.")
+        if level == "population":
+            return said
+        if layout.between:
+            said.append(f"Between studies, these vary: {', '.join(layout.between)}.")
+        else:
+            said.append("The fit has no study effects, so no variation between studies is included.")
+        moved = {*layout.between, *self._thetas_shifted()}
+        equal = [x.name for x in layout.slots if x.kind in ("theta", "sd", "cor") and x.name not in moved]
+        return said + [f"Held equal across studies: {', '.join(equal)}."] * bool(equal)
+
+    def _thetas_shifted(self) -> list[str]:
+        """A study effect on a random effect moves the typical value that it is added to."""
+        sums = [node for node in walk(every_expression(self.structure)) if node.op == "add"]
+        terms: dict[Any, list[Any]] = {}
+        for node in sums:  # operands come before the sums that hold them
+            terms[node] = [term for arg in node.args for term in terms.get(arg, [arg])]
+        leaves = [symbols([term for term in each if term.op == "symbol"]) for each in terms.values()]
+        shifted = [each for each in leaves if any(x.kind == "eta" and x.name in self.layout.effects for x in each)]
+        return [x.name for each in shifted for x in each if x.kind == "theta"]
+
+    def remarks(self, level: str) -> list[str]:
+        """What to print with the answer. Extrapolation is raised as a warning too."""
+        said = [*self._about_studies(level), *dict.fromkeys(self.notes)]
+        if self.beyond:
+            said.append(f"This extrapolates: {'; '.join(dict.fromkeys(self.beyond))}.")
+            warn(said[-1])
+        if self.fit.warnings:
+            said.append("The fit itself has warnings. Print it to see them.")
+        return said

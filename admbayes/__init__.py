@@ -16,6 +16,8 @@ _HOMES = {
     "Dose": "evidence.dose",
     "Study": "evidence.study",
     "read_studies": "evidence.reader",
+    "Studies": "evidence.studies",
+    "summarise_individuals": "evidence.individuals",
     "Population": "evidence.population",
     "Binary": "evidence.margins",
     "Categorical": "evidence.margins",

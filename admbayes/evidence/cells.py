@@ -57,7 +57,7 @@ class Numbers:
         if len(self.marks) == 1 and "," in text:
             return point if "." in self.marks else comma
         raise InputError(
-            f"{text!r} could be {point:g} or {comma:g}. Save the table with one decimal mark and no thousands separator."
+            f"{text!r} could be {point:g} or {comma:g}. Save it with one decimal mark and no thousands separator."
         )
 
 

@@ -159,8 +159,8 @@ class Layout:
     def require(self, *roles: str) -> None:
         if not any(role in self.headers for role in roles):
             raise InputError(
-                f"{self.title} has no {roles[0]} column with values; it has {', '.join(list(self.cells)[:40])}. Add one,"
-                f" or say which it is with columns={{{roles[0]!r}: 'your name'}}."
+                f"{self.title} has no {roles[0]} column with values; it has {', '.join(list(self.cells)[:40])}. Add"
+                f" one, or say which it is with columns={{{roles[0]!r}: 'your name'}}."
             )
 
     def refuse_unread_dosing(self) -> None:

@@ -138,8 +138,8 @@ def _checked_signs(study: Study, structure: Structure, positive: Mapping[str, bo
     signed = np.array([not positive[output] for output in study.outputs])
     for row in np.flatnonzero(~signed & (study.mean < 0))[:1]:
         raise InputError(
-            f"the mean is {study.mean[row]:g} at time {study.times[row]:g}, but {study.outputs[row]} cannot be negative."
-            " Correct that row or leave it out. If the rows are changes from a baseline, give the baseline's time"
+            f"the mean is {study.mean[row]:g} at time {study.times[row]:g}, but {study.outputs[row]} cannot be"
+            " negative. Correct that row or leave it out. If the rows are changes from a baseline, give the baseline's time"
             " (baseline=, or a baseline_time column); if the output can be negative, declare so in the model."
         )
     measured = {output.name for output in structure.outputs if output.residual.family in ("normal", "t")}
@@ -147,7 +147,7 @@ def _checked_signs(study: Study, structure: Structure, positive: Mapping[str, bo
     zero = ~signed & dosed & (study.mean == 0) & [output in measured for output in study.outputs]
     if not zero.any():
         return study
-    note = f"a mean of zero after the dose is below what the assay can measure, and was left out at times {listed(study.times[zero])}"
+    note = f"a mean of zero was left out as below the assay's limit, at times {listed(study.times[zero])}"
     return study.select(~zero).noting(note)
 
 

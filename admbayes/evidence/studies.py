@@ -22,7 +22,7 @@ class Studies(Sequence[Study]):
         )
         for item in (studies.values() if isinstance(studies, Mapping) else studies) if nested else [studies]:  # type: ignore[union-attr]
             if isinstance(item, Studies):
-                entries += item
+                entries.extend(item)
                 notes += item.table_notes
             elif isinstance(item, Study):
                 entries.append(item)

@@ -189,7 +189,7 @@ def _uncontrolled(profiles: Mapping[int, Study]) -> Findings:
     starts = {name: min(study.times[0] for study in arms.values()) for name, arms in trials.items()}
     usual = _median(starts[name] for name in controlled) if controlled else np.inf
     for name in trials.keys() - controlled:
-        late = f" It starts late, at time {starts[name]:g}, and may be an extension of another trial, with the same subjects."
+        late = f" It starts late, at time {starts[name]:g}, and may be an extension of another trial."
         yield (
             min(trials[name]),
             "the trial has no control arm, unlike most here, so a free placebo response would absorb the drug's effect."

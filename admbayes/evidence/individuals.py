@@ -35,9 +35,9 @@ def summarise_individuals(
     """A study for each group of subjects who share their doses and the columns `by`.
 
     `table` has ID, TIME and DV, with any of AMT, EVID, MDV, CMT, DVID, RATE, DUR, II, ADDL and SS; `columns` maps those
-    to its own names, such as `{"TIME": "NTIME"}` for nominal times. `per="WT"` groups by the dose per kg. `outputs` names
-    the values of DVID, or else of CMT. `covariates` describe each group's population, from each subject's first value;
-    by default they are the well-known ones, such as WT. A group with no missing sample gets its full covariance.
+    to its own names, such as `{"TIME": "NTIME"}` for nominal times. `per="WT"` groups by the dose per kg. `outputs`
+    names the values of DVID, or else of CMT. `covariates` describe each group's population; by default they are the
+    well-known ones, such as WT. A group with no missing sample gets its full covariance.
     """
     columns, by = (
         {key.upper(): value for key, value in (columns or {}).items()},

@@ -139,7 +139,7 @@ def _checked_signs(study: Study, structure: Structure, positive: Mapping[str, bo
     for row in np.flatnonzero(~signed & (study.mean < 0))[:1]:
         raise InputError(
             f"the mean is {study.mean[row]:g} at time {study.times[row]:g}, but {study.outputs[row]} cannot be"
-            " negative. Correct that row or leave it out. If the rows are changes from a baseline, give the baseline's time"
+            " negative. Correct that row or leave it out. If the rows are changes, give the baseline's time"
             " (baseline=, or a baseline_time column); if the output can be negative, declare so in the model."
         )
     measured = {output.name for output in structure.outputs if output.residual.family in ("normal", "t")}

@@ -71,9 +71,13 @@ class Statistics:
 
         if "spread" in headers and "spread_type" not in headers and None not in kinds("spread"):
             headers["spread_type"] = headers.pop("spread")
-        elif "spread_type" in headers and "spread" not in headers and kinds("spread_type") == {None}:
-            if not any(isinstance(cell, str) for cell in layout.column("spread_type")):
-                headers["spread"] = headers.pop("spread_type")
+        elif (
+            "spread_type" in headers
+            and "spread" not in headers
+            and kinds("spread_type") == {None}
+            and str not in map(type, layout.column("spread_type"))
+        ):
+            headers["spread"] = headers.pop("spread_type")
         if "statistic" in headers and kinds("statistic") == {None} and key_of(headers["statistic"]) == "type":
             layout.release("statistic")
         if "statistic" in headers and "spread_type" not in headers and not kinds("statistic") & {*CENTRES, "adjusted"}:

@@ -78,9 +78,13 @@ def _compartment(dose: Dose, structure: Structure) -> str | None:
         if wanted not in names and len(matches) != 1:
             raise unknown("compartment", wanted, names)
         name = wanted if wanted in names else matches[0]
-    if dose.route == "iv" and name in _absorption(structure) and name == entry_compartment(structure):
-        if name != central_compartment(structure):
-            raise InputError(f"an intravenous dose cannot go into the depot {name!r}. Leave the compartment out.")
+    if (
+        dose.route == "iv"
+        and name in _absorption(structure)
+        and name == entry_compartment(structure)
+        and name != central_compartment(structure)
+    ):
+        raise InputError(f"an intravenous dose cannot go into the depot {name!r}. Leave the compartment out.")
     return name
 
 

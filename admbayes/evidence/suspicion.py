@@ -50,9 +50,12 @@ def _concentrations(structure: Structure) -> dict[str, str]:
     found = {}
     for output in structure.outputs:
         states = [state.name for state in symbols([output.prediction], "state")]
-        if len(states) == 1 and states[0] in empty:
-            if substitute([output.prediction], {symbol("state", states[0]): 0})[0] is ZERO:
-                found[output.name] = states[0]
+        if (
+            len(states) == 1
+            and states[0] in empty
+            and substitute([output.prediction], {symbol("state", states[0]): 0})[0] is ZERO
+        ):
+            found[output.name] = states[0]
     return found
 
 
@@ -78,9 +81,8 @@ def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]
         instant = not (dose.duration or dose.rate) and target.rate is None and target.duration is None
         if dose.route not in (None, "iv") and instant and target.name == central_compartment(structure):
             yield f"its {dose.route} dose goes straight into {target.name}, because the model has no depot"
-        if dose.additional and not study.exposure and study.times.max() <= dose.time + dose.interval * dose.additional:
-            if study.times.max() <= dose.time + dose.interval:
-                yield "every time precedes the second dose. Times count from the first dose, not from the last"
+        if dose.additional and not study.exposure and study.times.max() <= dose.time + dose.interval:
+            yield "every time precedes the second dose. Times count from the first dose, not from the last"
         single = len(study.doses) == 1 and not dose.additional
         if single and instant and target.lag is ZERO and concentrations.get(study.output) == target.name:
             yield from _rising_bolus(study, dose.time)

@@ -71,7 +71,7 @@ class BaselineTable:
             stem = "_".join(_split(str(theirs))[0])
             if stem not in families and key_of(theirs) not in map(key_of, layout.cells):
                 raise unknown("column", theirs, layout.cells, layout.title)
-            self.parts[name] = families.pop(stem, None) or {"value": layout.take(theirs)}
+            self.parts[name] = families.pop(stem, {}) or {"value": layout.take(theirs)}
         shares: dict[str, dict[Any, str]] = defaultdict(dict)
         for stem, parts in families.items():
             name = usual_name(stem) or stem.upper()
@@ -105,7 +105,8 @@ class BaselineTable:
 
     def population(self, rows: list[int], n: float) -> tuple[Population | None, list[str]]:
         """The population of the arm in `rows`, with notes on what was estimated."""
-        margins, notes = {}, []
+        margins: dict[str, Margin] = {}
+        notes = []
         for name, parts in self.parts.items():
             cells = {part: cell for part, h in parts.items() if (cell := self.layout.constant(h, rows)) is not None}
             try:

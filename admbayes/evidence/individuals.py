@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -157,4 +158,4 @@ def _rounded(dose: Dose, seen: list[float]) -> Dose:
             seen.append(near := float(f"{value:.3g}"))
         return near
 
-    return Dose(**dose.to_data() | {"amount": snapped(dose.amount), "rate": dose.rate and snapped(dose.rate)})
+    return replace(dose, amount=snapped(dose.amount), rate=dose.rate and snapped(dose.rate))

@@ -250,7 +250,7 @@ class Categorical(Margin):
     def __init__(self, shares: Any = None, /, *, codes: Mapping[str, float] | None = None, **named: float) -> None:
         if shares is not None and not isinstance(shares, Iterable):
             raise InputError("Categorical takes each level's share, such as {'mild': 0.6, 'severe': 0.4}.")
-        shares = dict(shares) if hasattr(shares, "keys") else dict(enumerate(() if shares is None else shares))
+        shares = dict(shares.items()) if hasattr(shares, "items") else dict(enumerate(() if shares is None else shares))
         shares = {level: number(x, f"The share of level {level!r}", least=0) for level, x in (shares | named).items()}
         total = sum(shares.values())
         counts = all(share % 1 == 0 for share in shares.values())

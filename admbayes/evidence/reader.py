@@ -150,7 +150,7 @@ class _Reader:
         """With no arm column, each dose and route of a study is an arm."""
         parts = zip(*map(self._names, ("dose", "dose_unit", "route", "regimen")), strict=True)
         arms = [" ".join(filter(None, part)) if part[0] else None for part in parts]
-        several = defaultdict(set)
+        several: dict[str, set[str]] = defaultdict(set)
         for study, arm in zip(studies, arms, strict=True):
             several[study] |= {arm} if arm else set()
         return [arm if len(several[study]) > 1 else None for study, arm in zip(studies, arms, strict=True)]

@@ -91,7 +91,9 @@ def read_dosing(
         raise InputError("its dose is an infusion, but has no duration or rate. Add a duration column.")
     if rate and "duration" in timing and math.isclose(rate * timing["duration"], amount or 0, rel_tol=0.02):
         rate = None
-    given = {name: cells.get(name) for name in ("per", "compartment")} | {"route": route if amount else None}
+    given: dict[str, Any] = {name: cells.get(name) for name in ("per", "compartment")} | {
+        "route": route if amount else None
+    }
     dose = Dose(amount or 0, rate=rate, unit=unit and str(unit), **given, **(timing if amount else {}))
     return dose, clock.unit, ["times have no unit, and were taken as hours, like the dosing"] * clock.assumed
 

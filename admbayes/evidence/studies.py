@@ -14,6 +14,8 @@ from admbayes.evidence.transcription import describe_studies
 class Studies(Sequence[Study]):
     """Studies in order. Add a list or a study to it, slice it, or pick a paper's entries by name: `studies["Ochs"]`."""
 
+    table_notes: tuple[str, ...]
+
     def __init__(self, studies: Study | Iterable[Any] = (), table_notes: Iterable[str] = ()) -> None:
         entries: list[Study] = []
         notes = list(table_notes)

@@ -56,7 +56,7 @@ def to_moments(
 
 
 def _columns(place: str, times: np.ndarray, reported: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    given = {}
+    given: dict[str, np.ndarray] = {}
     for name, values in reported.items():
         if values is None:
             continue

@@ -81,7 +81,7 @@ def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]
         instant = not (dose.duration or dose.rate) and target.rate is None and target.duration is None
         if dose.route not in (None, "iv") and instant and target.name == central_compartment(structure):
             yield f"its {dose.route} dose goes straight into {target.name}, because the model has no depot"
-        if dose.additional and not study.exposure and study.times.max() <= dose.time + dose.interval:
+        if dose.additional and not study.exposure and study.times.max() <= dose.time + (dose.interval or 0):
             yield "every time precedes the second dose. Times count from the first dose, not from the last"
         single = len(study.doses) == 1 and not dose.additional
         if single and instant and target.lag is ZERO and concentrations.get(study.output) == target.name:
@@ -127,7 +127,7 @@ def _mislabelled_spreads(group: Mapping[int, Study], relative: bool, concentrati
     spreads = {i: study.sd / np.where(study.mean > 0, study.mean, np.nan) if relative else study.sd
                for i, study in group.items()}  # fmt: skip
     if not relative:
-        by_time = defaultdict(list)
+        by_time: dict[float, list] = defaultdict(list)
         for i, study in group.items():
             for time, sd in zip(study.times.tolist(), spreads[i].tolist(), strict=True):
                 by_time[time] += [sd] if sd > 0 else []
@@ -155,7 +155,7 @@ def _pooled_errors(group: Mapping[int, Study]) -> Findings:
     """Arms' own SDs scatter by about 1 / sqrt(2n) on the log scale. Far less means one SD served them all."""
     from_errors = {i: study for i, study in group.items() if any("from the SEM" in note for note in study.notes)}
     for arms in _grouped(from_errors, lambda study: study.name).values():
-        by_time = defaultdict(list)
+        by_time: dict[float, list] = defaultdict(list)
         for study in arms.values() if len(arms) > 1 else ():
             for time, n, sd in zip(study.times, study.n, study.sd, strict=True):
                 by_time[time] += [(2 * (n - 1), np.log(sd))] if sd > 0 else []

@@ -118,7 +118,8 @@ def _worksheet(path: Path, expected: set[str], sheet: str | int | None) -> list[
                 if sheet not in names and sheet not in range(len(names)):
                     raise unknown("sheet", sheet, names, path.name)
                 names = [sheet if isinstance(sheet, str) else names[sheet]]
-            grids = {name: _cells(book.get_sheet_by_name(name), path) for name in names}
+            merges = path.suffix.lower() != ".ods"
+            grids = {name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges), path) for name in names}
     except CalamineError as error:
         raise InputError(f"{path.name} cannot be opened as a workbook ({error}). Save it again as .xlsx.") from None
     scores = {name: _header(grid, expected)[0] for name, grid in grids.items()}

@@ -17,7 +17,7 @@ def model(effects=(), fixed=False):
     thetas = "".join(f"b{x} <- {'fix(0.5)' if fixed else 0.5};" for x in effects)
     terms = "".join(f" * {x}^b{x}" for x in effects)
     return adm.parse_model(
-        f"function() {{ ini({{ tcl <- 1; ka <- 1; {thetas} a <- 0.1; eta ~ 0.1 }}); model({{ cl <- exp(tcl + eta){terms};"
+        f"function() {{ ini({{ tcl<-1; ka<-1; {thetas} a<-0.1; eta~0.1 }}); model({{ cl <- exp(tcl + eta){terms};"
         "d/dt(gut) <- -ka * gut; d/dt(body) <- ka * gut - cl * body; cp <- body / 20; cp ~ prop(a) }) }"
     )
 

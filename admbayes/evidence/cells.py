@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -21,7 +22,7 @@ _TYPOGRAPHY = str.maketrans(
 
 def tidy(cell: str) -> str:
     """A cell without padding or typographic stand-ins."""
-    return cell.strip() if cell.isascii() else cell.translate(_TYPOGRAPHY).strip()
+    return cell.strip() if cell.isascii() else unicodedata.normalize("NFC", cell).translate(_TYPOGRAPHY).strip()
 
 
 def is_blank(text: str) -> bool:

@@ -248,9 +248,10 @@ class Categorical(Margin):
     labels: tuple[str, ...]  # the text of each level; empty if they are numbers
 
     def __init__(self, shares: Any = None, /, *, codes: Mapping[str, float] | None = None, **named: float) -> None:
-        if shares is not None and not isinstance(shares, Iterable):
+        shares = {} if shares is None else shares
+        if not isinstance(shares, Iterable):
             raise InputError("Categorical takes each level's share, such as {'mild': 0.6, 'severe': 0.4}.")
-        shares = dict(shares.items()) if hasattr(shares, "items") else dict(enumerate(() if shares is None else shares))
+        shares = dict(shares.items()) if hasattr(shares, "items") else dict(enumerate(shares))
         shares = {level: number(x, f"The share of level {level!r}", least=0) for level, x in (shares | named).items()}
         total = sum(shares.values())
         counts = all(share % 1 == 0 for share in shares.values())

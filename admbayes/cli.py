@@ -12,6 +12,15 @@ from admbayes import __version__
 from admbayes.errors import InputError
 
 INTERRUPTED = 130
+# Messages name the Python keyword that would mend the input.
+_FLAGS = {
+    "population=": "--population 'NAME=LogNormal(mean=..., sd=...)'",
+    "columns=": "--column OURS=THEIRS",
+    "covariates=": "--covariate MODEL=TABLE",
+    "units=": "--unit WHAT=UNIT",
+    "ignore=": "--ignore COLUMN",
+    "sheet=": "--sheet NAME",
+}
 
 
 class _Parser(argparse.ArgumentParser):
@@ -182,7 +191,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python complains again as it exits
         return 1
     except (InputError, OSError) as error:
-        _say(f"admbayes: error: {error}")
+        hints = [flag for keyword, flag in _FLAGS.items() if keyword in str(error)]
+        _say(f"admbayes: error: {error}" + "".join(f" On the command line, that is {flag}." for flag in hints))
         return 1
     except Exception as error:
         if os.environ.get("ADMBAYES_TRACEBACK"):

@@ -28,7 +28,9 @@ pre { background: #f6f6f6; padding: 1rem; overflow-x: auto; font-size: .82rem }
 # Each panel's heading, how to read it, and its tables.
 _SECTIONS = {
     "mean": ("Means", "What each study reported, against the model's prediction for its design.", "moments"),
-    "cov": ("Spread", "The reported variation between subjects, against the model's.", ""),
+    "resid": ("Residuals", "The means' standardised residuals should show no trend.", ""),
+    "sd": ("SDs", "The reported variation between subjects, against the model's.", ""),
+    "cov": ("Covariances", "The same for each pair of times, where a study gives them.", ""),
     "covariate": ("Covariates", "The fitted covariate effects, and what they leave unexplained.", ""),
     "predictive": (
         "Predictive check",

@@ -1,7 +1,12 @@
-"""Residual deviance, DIC and covariance stars on simulated summaries: python benchmarks/deviance.py [REPLICATES]."""
+"""Residual deviance and DIC on simulated summaries, and how often a true model's covariances get a star.
+
+python benchmarks/deviance.py              # everything
+python benchmarks/deviance.py nuts stars   # some of the parts: nuts, map, classic, ml, stars
+"""
 
 import sys
 import warnings
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -9,38 +14,44 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 import simulated
 
-CASES = [("nuts", "calibrated"), ("map", "calibrated"), ("map", "classic"), ("ml", "classic")]
-WRONG = simulated.MODEL.replace("eta.v ~ 0.04", "").replace(" + eta.v", "")
+# The method, the likelihood and the number of simulated sets for each of four designs.
+FITS = {
+    "nuts": ("nuts", "calibrated", 40),
+    "map": ("map", "calibrated", 100),
+    "classic": ("map", "classic", 100),
+    "ml": ("ml", "classic", 100),
+}
+WITHOUT_ETA_CL = simulated.MODEL.replace("eta.cl ~ 0.09", "").replace(" + eta.cl", "")
 
 
-def main(replicates):
-    print("spread  studies x n  method  likelihood  deviance / points   pD  DIC prefers the truth")
-    for full in (False, True):
-        for count, n in ((6, 12), (4, 100)):
-            rng = np.random.default_rng(1)
-            sets = [[simulated.study(rng, f"s{i}", n, full=full) for i in range(count)] for _ in range(replicates)]
-            for method, likelihood in CASES:
-                true, wrong = (
-                    [simulated.fit(studies, method, model, likelihood=likelihood, delta=0).dic() for studies in some]
-                    for model, some in ((simulated.MODEL, sets), (WRONG, sets[: replicates // 4]))
-                )
-                ratios = [x.residual_deviance / x.data_points for x in true]
-                print(
-                    f"{'cov' if full else 'SDs':7} {count} x {n:<8} {method:7} {likelihood:11}",
-                    f"{np.mean(ratios):.2f} ± {np.std(ratios) / replicates**0.5:.2f}       ",
-                    f"{np.mean([x.pd for x in true]):4.1f}  {sum(a.dic < b.dic for a, b in zip(true, wrong, strict=False))}",
-                    f"of {len(wrong)}",
-                    flush=True,
-                )
-    print("omega  n    cells starred: fourth-moment  normal")
+def deviance(method, likelihood, replicates):
+    def dic(studies, model):
+        return simulated.fit(studies, method, model, likelihood=likelihood, delta=0).dic()
+
+    for seed, (full, (count, n)) in enumerate(product((False, True), ((6, 12), (4, 100)))):
+        rng = np.random.default_rng(seed)
+        sets = [[simulated.study(rng, f"s{i}", n, full=full) for i in range(count)] for _ in range(replicates)]
+        true = [dic(studies, simulated.MODEL) for studies in sets]
+        wins = [true[i].dic < dic(sets[i], WITHOUT_ETA_CL).dic for i in range(replicates // 5)]
+        ratios = [x.residual_deviance / x.data_points for x in true]
+        print(
+            f"{method}, {likelihood}, {count} x {n}, {'covariance' if full else 'SDs'}: deviance per point",
+            f"{np.mean(ratios):.2f} ± {np.std(ratios) / replicates**0.5:.2f}, pD {np.mean([x.pd for x in true]):.1f},",
+            f"DIC prefers the truth in {sum(wins)} of {len(wins)}",
+            flush=True,
+        )
+
+
+def stars():
     for omega, n in ((0.3, 12), (0.3, 100), (0.6, 100)):
         rng = np.random.default_rng(2)
-        studies = [simulated.study(rng, f"s{i}", n, full=True, truth={"omega": omega}) for i in range(300)]
+        studies = [simulated.study(rng, f"s{i}", n, full=True, truth={"omega": omega}) for i in range(500)]
         fit = simulated.fit(studies, "ml")
-        starred = [(fit.covariances(se=se)["z"].abs() > 1.96).mean() for se in ("fourth-moment", "normal")]
-        print(f"{omega}    {n:<4} {starred[0]:28.1%} {starred[1]:7.1%}")
+        fourth, normal = ((fit.covariances(se=se)["z"].abs() > 1.96).mean() for se in ("fourth-moment", "normal"))
+        print(f"omega {omega}, n {n}: {fourth:.1%} of cells starred, and {normal:.1%} under normal theory", flush=True)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    main(int(sys.argv[1]) if len(sys.argv) > 1 else 40)
+    for part in sys.argv[1:] or [*FITS, "stars"]:
+        stars() if part == "stars" else deviance(*FITS[part])

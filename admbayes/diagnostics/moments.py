@@ -1,5 +1,6 @@
 """Observed against predicted means, SDs and covariances, as tables."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -57,7 +58,8 @@ def _described(profile: Profile, study: Study, name: str) -> tuple[str, ...]:
     unit = output.unit or value_unit(study.units, name) or ""
     if exposure and exposure.kind == "auc":
         unit = value_unit(study.units, name) or unit
-        unit = f"{unit}*{clock or 'time'}" if unit and unit == output.unit else unit
+        timed = "*" in unit or clock in re.findall(r"[A-Za-z]+", unit)
+        unit = unit if timed or not unit else f"{unit}*{clock or 'time'}"
     statistic = exposure.kind if exposure else "value" if study.baseline is None else "change"
     window = f"{exposure.start:g} to {exposure.end:g}" if exposure else ""
     return statistic, window, unit, clock, _error_name(output.residual)
@@ -80,7 +82,9 @@ def _rows(profile: Profile) -> dict[str, Any]:
 
 
 def _table(parts: Sequence[dict[str, Any]]) -> pd.DataFrame:
-    return pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    """Studies agree on their units, so one that states none takes the others'."""
+    table = pd.DataFrame({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+    return table.assign(unit=table.groupby(QUANTITY)["unit"].transform("max"), time_unit=table["time_unit"].max())
 
 
 def _interval(draws: Floats) -> Floats:

@@ -14,7 +14,7 @@ from admbayes.diagnostics.deviance import Deviance, block_deviance, deviance_tab
 from admbayes.diagnostics.profiles import Profile, Profiles
 from admbayes.errors import InputError
 from admbayes.evidence.study import Study
-from admbayes.inference.problem import Problem
+from admbayes.inference.problem import Terms
 from admbayes.inference.space import Space
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.calibrated import DEGREES_OF_FREEDOM
@@ -23,7 +23,7 @@ from admbayes.likelihood.groups import Group
 from admbayes.likelihood.population import PopulationLikelihood
 from admbayes.moments.layout import Layout
 
-SHRINKAGE = 0.05
+_STEP = 0.1  # in SDs
 
 
 class Block(NamedTuple):
@@ -33,18 +33,26 @@ class Block(NamedTuple):
     gain: float  # how much lower -2 log calibrated density is at the plug-in fit than on average
 
 
-def shrunk(space: Space, mode: Floats, draws: Floats) -> Floats:
-    """Draws of a normal approximation, mirrored and pulled towards its mode by `SHRINKAGE`.
+def axial_points(space: Space, mode: Floats, draws: Floats) -> tuple[Floats, float]:
+    """A small step each way along every principal axis of a normal approximation, and their spread against its own.
 
-    Full-sized ones stray from a curved ridge to where no posterior goes. Small ones measure the model's linearisation.
+    Its full-sized `draws` stray from a curved ridge to where no posterior goes. These measure the linearised model.
     """
     centre = space.unconstrain(mode)
     with np.errstate(invalid="ignore"):
         steps = np.hstack([space.unconstrain(draws) - centre, (draws - mode)[:, space.size :]])
-    steps = SHRINKAGE * np.where(np.isfinite(steps), steps, 0)
+    _, lengths, axes = np.linalg.svd(np.where(np.isfinite(steps), steps, 0), full_matrices=False)
+    steps = _STEP * lengths[:, None] * axes / np.sqrt(len(draws))
     steps = np.vstack([steps, -steps])
     moved = np.where(np.isfinite(centre), space.constrain(centre + steps[:, : space.size]), mode[: space.size])
-    return np.hstack([moved, mode[space.size :] + steps[:, space.size :]])
+    return np.hstack([moved, mode[space.size :] + steps[:, space.size :]]), _STEP / np.sqrt(len(axes))
+
+
+def affordable_draws(profiles: Profiles) -> int:
+    """As many posterior draws as take about a second."""
+    likelihood = profiles.likelihood
+    rows = sum(len(group.arms) * len(study.times) for group in likelihood.groups for study in group.studies)
+    return int(np.clip(5e7 / (rows * likelihood.largest_node_count(profiles.used.rule)), 200, 1000))
 
 
 def _summaries(residuals: Floats, covariances: Floats) -> Block:
@@ -84,8 +92,8 @@ def _blocks(
             turn = np.linalg.cholesky(fine) @ np.linalg.inv(np.linalg.cholesky(covariances[0]))
         except np.linalg.LinAlgError:
             raise InputError(
-                f"{group.studies[0].place}: the model leaves its summaries no room to differ from each other, so it has "
-                "no deviance. Add a residual error, or give the Analysis a delta above zero."
+                f"{group.studies[0].place}: the model leaves its summaries no room to differ from each other, so it "
+                "has no deviance. Add a residual error, or give the Analysis a delta above zero."
             ) from None
         yield group, _summaries(residuals, turn @ covariances[1:] @ turn.T)
 
@@ -108,10 +116,10 @@ def _of_means(strata: list[Profile]) -> Block:
 
 
 def profile_deviance(
-    profiles: Profiles, studies: Sequence[Study], problem: Problem, mode: Floats, draws: Floats, scale: float
+    profiles: Profiles, studies: Sequence[Study], terms: Terms, mode: Floats, draws: Floats, scale: float
 ) -> Deviance:
     """`draws` lie `scale` times as far from their centre as the posterior's do."""
-    likelihood, terms, point = profiles.likelihood, problem.terms, profiles.point
+    likelihood, point = profiles.likelihood, profiles.point
     scoring = _calibrated_twin(likelihood, studies)
     scored = _blocks(scoring, profiles, draws, likelihood.calibrated) if scoring.groups else ()
     found = {(group.title, group.publication is None): block for group, block in scored}
@@ -122,8 +130,9 @@ def profile_deviance(
     ]
     size, mean, plug_in, gain = np.array(blocks).T
 
-    error = likelihood.program(profiles.finer).terms(point) - problem.likelihood.terms(point)
-    whole = -2 * ((problem.likelihood.terms(np.vstack([mode, draws])) + error) / terms.temper + terms.constant)
+    rough = likelihood.program(profiles.used).terms(np.vstack([point, mode, draws]))
+    error = likelihood.program(profiles.finer).terms(point) - rough[0]
+    whole = -2 * ((rough[1:] + error) / terms.temper + terms.constant)
     whole_plug_in = whole[1:].mean(axis=0) - gain if likelihood.calibrated else whole[0]
     whole_mean = whole_plug_in + (whole[1:].mean(axis=0) - whole_plug_in) / scale**2
     return deviance_table(

@@ -1,4 +1,4 @@
-"""What each group of subjects reported, beside what the fit predicts for it. Every population diagnostic starts here."""
+"""What each group of subjects reported, beside what the fit predicts for it: the root of every diagnostic."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

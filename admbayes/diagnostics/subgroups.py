@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from admbayes.diagnostics.covariates import covariate_names, levels_of, position, spelling
+from admbayes.diagnostics.covariates import covariate_names, levels_of, position
 from admbayes.diagnostics.moments import QUANTITY, moments_table
 from admbayes.diagnostics.profiles import Profile, Profiles, pooled
 from admbayes.errors import InputError, unknown
@@ -35,15 +35,10 @@ def _value(stratum: Profile, by: str, levels: Mapping[float, str]) -> Any:
     for study in stratum.group.studies:
         if study.labels.get(by) is not None:
             return study.labels[by]
-    population = stratum.population
-    if population is None or (place := position(population, by)) is None:
+    if (place := position(stratum.population, by)) is None:
         return UNREPORTED
     if levels:
-        return (
-            levels.get(population.at.get(spelling(population, by) or by, place.centre), MIXED)
-            if place.is_single
-            else MIXED
-        )
+        return levels.get(place.centre, MIXED) if place.is_single else MIXED
     return place.centre
 
 

@@ -53,7 +53,7 @@ def _arm(axes: list[Any], rows: pd.DataFrame, prefix: str) -> None:
     observed, predicted, residual, z = (
         rows[name].to_numpy().reshape(size, size) for name in ("obs_cov", "pred_cov", "residual", "z")
     )
-    ticks = [window or f"{time:.4g}" for time, window in rows[["time", "window"]].to_numpy()[::size]]
+    ticks = [f"{time:.4g}" for time in rows["time"].to_numpy()[::size]]
     shared = _reach(observed, predicted)
     _heatmap(axes[0], observed, ticks, shared, _LEVELS)
     _scale(axes[1], _heatmap(axes[1], predicted, ticks, shared, _LEVELS))
@@ -63,7 +63,7 @@ def _arm(axes: list[Any], rows: pd.DataFrame, prefix: str) -> None:
         if text and size <= _MOST_STARRED:
             colour = "white" if abs(z[row, column]) > 0.6 * reach else "black"
             axes[3].text(column, row, text, ha="center", va="center", size=min(10, 95 / size), color=colour)
-    across = with_unit("Window" if rows["window"].iloc[0] else "Time", rows["time_unit"])
+    across = with_unit("Time", rows["time_unit"])
     titles = "Observed", "Predicted", "Observed − predicted", "Standardised residual"
     for axis, title in zip(axes, titles, strict=True):
         name_axes(axis, title, across, across)

@@ -13,14 +13,15 @@ from admbayes.plots.style import BLACK, GREY, label
 
 MARKERS = {"conditional": "D", "marginal": "o"}
 _FIT: dict[str, Any] = {"color": BLACK, "linestyle": ":", "linewidth": 1.4, "markerfacecolor": "none", "markersize": 8}
-_SHADE: dict[str, Any] = {"color": "#e9e9e9", "linewidth": 0, "zorder": 0}
+_SHADE: dict[str, Any] = {"color": "#f7efdc", "linewidth": 0, "zorder": 0}
 _BAND: dict[str, Any] = {"color": BLACK, "alpha": 0.13, "linewidth": 0}
 
 
-def _marks(axis: Any, rows: pd.DataFrame, y: Any, colour: str, largest: float, **style: Any) -> None:
-    """A source's marks, with whiskers over the population that it enrolled where it is marginal."""
+def _marks(
+    axis: Any, rows: pd.DataFrame, y: Any, colour: str, largest: float, hollow: bool = False, **style: Any
+) -> None:
+    """A source's marks, with whiskers over the population that it enrolled on a continuous, marginal covariate."""
     y, source = np.broadcast_to(y, len(rows)), rows["source"].iloc[0]
-    hollow = style.pop("hollow", False)
     for kind, marker in MARKERS.items():
         if (at := (rows["kind"] == kind).to_numpy()).any():
             own = rows[at]
@@ -28,9 +29,11 @@ def _marks(axis: Any, rows: pd.DataFrame, y: Any, colour: str, largest: float, *
             size = areas(own["n"], largest) * (np.pi / 4 if marker == "D" else 1)
             look = {"facecolors": "white" if hollow else colour, "edgecolors": colour, "marker": marker, "zorder": 4}
             axis.scatter(own["x"], y[at], size, gid=f"{kind} {source}", **look, **style)
-            if kind == "marginal" or style:
+            if (kind == "marginal" or style) and not own["discrete"].any():
                 for low, high, width in (("low", "high", 0.8), ("inner_low", "inner_high", 2.4)):
-                    axis.hlines(y[at], own[low], own[high], colour, linewidth=width, gid=f"whisker {source}", **style)
+                    axis.hlines(
+                        y[at], own[low], own[high], colour, linewidth=width, alpha=0.7, gid=f"whisker {source}", **style
+                    )
 
 
 def _level_axis(axis: Any, rows: pd.DataFrame) -> None:
@@ -42,7 +45,9 @@ def _level_axis(axis: Any, rows: pd.DataFrame) -> None:
 
 
 def _key(marks: pd.DataFrame, looks: Looks) -> list[tuple[Any, str]]:
-    sources: Key = series_key({name: looks[name] for name in marks["source"].unique()}, marker="", linewidth=3)
+    sources: Key = series_key(
+        {name: looks[name] for name in marks["source"].unique()}, marker="", linestyle="-", linewidth=4
+    )
     kinds = {kind: {"marker": marker} for kind, marker in MARKERS.items() if (marks["kind"] == kind).any()}
     facet = [name for name in ("parameter", "covariate") if name in marks]
     whole = marks.groupby([*facet, "study"])["n"].sum()
@@ -73,8 +78,7 @@ def _effect(axis: Any, rows: pd.DataFrame, looks: Looks, largest: float) -> None
         levels = marks[(marks["kind"] == "conditional") & ~marks["study"].isin([c["study"].iloc[0] for c in curves])]
         curves += [levels.sort_values("x")] if levels["x"].nunique() > 1 else []
         for curve in curves:
-            style = {"color": colour, "linestyle": looks[str(source)]["linestyle"], "linewidth": 1.5}
-            axis.plot(curve["x"], curve["value"], gid=f"line {source}", **style)
+            axis.plot(curve["x"], curve["value"], color=colour, linewidth=1.5, gid=f"line {source}")
         for origin, part in marks.groupby("origin"):
             _marks(axis, part, part["value"], colour, largest, hollow=origin != "published")
         if len(rest := own[own["value"].isna() & (own["kind"] != "line")]):

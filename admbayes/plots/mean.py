@@ -71,7 +71,7 @@ def plot_mean(rows: pd.DataFrame, colour: str = BLUE) -> Figure:
             edge = {"color": style["color"] if several else BLACK, "marker": "" if len(x) > 1 else "_"}
             for name in ("pred_lower", "pred_upper"):
                 predicted.plot(x, at[name], linestyle=":", linewidth=0.8, gid=name, **edge)
-        _band(raw, x, 0, 2 * at["se"], joined, color=GREY, alpha=0.22 * fade, gid="se")
+        _band(raw, x, 0, 2 * at["se"], joined, color=style["color"] if several else GREY, alpha=0.22 * fade, gid="se")
         for axis, name in ((raw, "residual"), (standardised, "z")):
             axis.vlines(x[known], 0, at[name][known], linewidth=0.9, **tint)
             axis.plot(x, at[name], gid=name, **line | {"linestyle": ""})

@@ -52,9 +52,11 @@ def parameter_trace(fit: Any) -> dict[str, Any]:
     history = fit.history
     names = shown_rows(list(history.columns[3:]), MOST_PARAMETERS)
     drawn, axes = grid(len(names), columns=4 if len(names) > 9 else 3, size=(3.0, 2.1))
+    natural = fit.analysis._back_transforms()
     for axis, name in zip(axes, names, strict=True):
-        _lines(axis, history.iloc[:, :3], history.iloc[:, 3:][name].to_numpy())
+        _lines(axis, history.iloc[:, :3], natural.get(name, np.asarray)(history.iloc[:, 3:][name].to_numpy()))
         axis.set_title(label(name, 28), fontsize="medium")
+        axis.set_ylabel("back-transformed" * (name in natural), fontsize="small")
     left_out = history.shape[1] - 3 - len(names)
     drawn.supxlabel("iteration" + f" ({left_out} more parameters are in fit.history)" * bool(left_out), size="medium")
     _legend(drawn, axes[0])

@@ -34,7 +34,7 @@ def identity(axis: Any, values: Any) -> bool:
         low, high = low / 1.25, high * 1.25
         axis.set(xscale="log", yscale="log")
         decades = np.log10(high / low)
-        steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 0.7 else (1, 1.5, 2, 3, 4, 5, 6, 8)
+        steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 1.1 else (1, 1.5, 2, 3, 5, 7)
         for each in (axis.xaxis, axis.yaxis):
             each.set_major_locator(LogLocator(subs=steps, numticks=7))
             each.set_major_formatter(StrMethodFormatter("{x:g}"))

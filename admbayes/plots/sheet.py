@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from admbayes.plots.style import GREY, Panel, label
+from admbayes.plots.style import BLACK, COLOURS, GREY, Panel, label, looks
 
 SMALL, NORMAL = 8, 9
 LEFT, RIGHT, TOP, BOTTOM = 0.85, 0.2, 0.35, 0.6  # around each axis
-LARGEST_AREA = 110.0  # in square points, for the largest n
+LARGEST_AREA = 150.0  # in square points, for the largest n
+_BROWN, _SHADES = "#8C5A1E", (0, -0.45, 0.45, -0.22, 0.25, -0.65)
 _STATISTICS = {"value": "{}", "change": "Change in {}", "auc": "AUC of {}", "cmax": "Cmax of {}"}
 
 type Looks = Mapping[str, Mapping[str, Any]]
@@ -58,7 +60,7 @@ def sheet(
         axis.tick_params(labelsize=SMALL)
         axis.ticklabel_format(scilimits=(-3, 5), useOffset=False)
         for each in (axis.xaxis, axis.yaxis):
-            each.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            each.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             each.get_offset_text().set_size(SMALL)
         axis.xaxis.set_label_coords(0.5, (0.34 - bottom) / size[1])
         axis.yaxis.set_label_coords(-0.52 / size[0], 0.5)
@@ -101,6 +103,16 @@ def by_source(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
                 name += "_"
             taken.add(name)
             yield name, rows
+
+
+def source_looks(names: Sequence[str]) -> Looks:
+    """A colour of its own for each source: the palette's, then darker and lighter ones. Black is kept for the fit."""
+    found = looks(names)
+    for index, each in enumerate(found.values()):
+        colour = np.array(to_rgb(_BROWN if each["color"] == BLACK else each["color"]))
+        shade = _SHADES[index // len(COLOURS) % len(_SHADES)]
+        each["color"] = to_hex(tuple(colour + abs(shade) * ((shade > 0) - colour)))
+    return found
 
 
 def series_key(styles: Looks, **override: Any) -> Key:

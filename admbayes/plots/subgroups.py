@@ -34,7 +34,8 @@ def plot_subgroups(rows: pd.DataFrame, table: pd.DataFrame, by: str) -> Figure:
     Study effects absorb a subgroup's misfit, so judge the covariate model on the population predictions.
     """
     styles, largest = looks(rows["group"]), rows["n"].max()
-    key = [*series_key(styles, linestyle=""), *size_key(rows["n"], 0.6)]
+    named = {f"{by}: {group}": style for group, style in styles.items()}
+    key = [*series_key(named, linestyle=""), *size_key(rows["n"], 0.6)]
     flags: dict[str, dict[str, Any]] = {}
     if table["driven_by"].ne("").any():
         flags["one study drives it"] = {"marker": "o", "markerfacecolor": "white", "linestyle": ""}

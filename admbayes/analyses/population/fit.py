@@ -8,23 +8,28 @@ from typing import Any
 import pandas as pd
 
 from admbayes.analyses.checks import deviance_pairs_figure, leverage_panel
-from admbayes.analyses.fit import Fit
 from admbayes.analyses.population import panels as drawing
+from admbayes.analyses.prediction.methods import PredictingFit
 from admbayes.diagnostics.covariate_effects import effect_table
 from admbayes.diagnostics.covariates import residual_table
 from admbayes.diagnostics.deviance import Deviance
 from admbayes.diagnostics.moments import covariance_table, moments_table
-from admbayes.diagnostics.profile_deviance import SHRINKAGE, profile_deviance, shrunk
+from admbayes.diagnostics.profile_deviance import affordable_draws, axial_points, profile_deviance
 from admbayes.diagnostics.profiles import Profiles
 from admbayes.diagnostics.subgroups import subgroup_moments, subgroup_table
 from admbayes.likelihood.population import PopulationLikelihood, Precision
 
-DIAGNOSTIC_DRAWS, DEVIANCE_DRAWS = 200, 1000
+DIAGNOSTIC_DRAWS = 200
 
 
-class PopulationFit(Fit):
-    panels = {**drawing.comparisons(), "leverage": leverage_panel, "subgroups": drawing.subgroup_panel, **Fit.panels}
-    on_request = Fit.on_request | {"subgroups"}
+class PopulationFit(PredictingFit):
+    panels = {
+        **drawing.comparisons(),
+        "leverage": leverage_panel,
+        "subgroups": drawing.subgroup_panel,
+        **PredictingFit.panels,
+    }
+    on_request = PredictingFit.on_request | {"subgroups"}
 
     @property
     def likelihood(self) -> PopulationLikelihood:
@@ -87,9 +92,12 @@ class PopulationFit(Fit):
 
     @cached_property
     def _deviance(self) -> Deviance:
-        mode, draws = self.mode.values, self.value_draws(DEVIANCE_DRAWS if self.chains else DEVIANCE_DRAWS // 2)
-        draws, scale = (draws, 1.0) if self.chains else (shrunk(self.space, mode, draws), SHRINKAGE)
-        return profile_deviance(self._profiles, self.analysis.studies, self.problem, mode, draws, scale)
+        mode, profiles = self.mode.values, self._profiles
+        if self.chains:
+            draws, scale = self.value_draws(affordable_draws(profiles)), 1.0
+        else:
+            draws, scale = axial_points(self.space, mode, self.value_draws(max(4000, 4 * len(mode))))
+        return profile_deviance(profiles, self.analysis.studies, self.problem.terms, mode, draws, scale)
 
     def dic(self) -> Deviance:
         """Residual deviance, leverage and DIC. After "map" or "ml" they rest on the normal approximation."""
@@ -98,7 +106,7 @@ class PopulationFit(Fit):
     def plot(
         self, which: str | Iterable[str] | None = None, *, level: str = "population", se: str = "fourth-moment"
     ) -> dict[str, Any]:
-        """Matplotlib figures by name: every panel that applies, or those in `which`. The options are as in the tables."""
+        """Matplotlib figures by name: every panel that applies, or those in `which`. Options are the tables'."""
         return self._figures(self.panels | drawing.comparisons(level, se), which)
 
     def plot_subgroups(self, by: str, windows: Any = None) -> dict[str, Any]:

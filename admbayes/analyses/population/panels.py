@@ -11,15 +11,11 @@ from admbayes.diagnostics.subgroups import label_names
 if TYPE_CHECKING:
     from admbayes.analyses.population.fit import PopulationFit
 
-_BROWN = "#6B3E00"
 
+def _looks(fit: "PopulationFit") -> Any:
+    from admbayes.plots.sheet import source_looks
 
-def _looks(fit: "PopulationFit") -> dict[str, dict[str, Any]]:
-    """One look for each source, in every figure. Black is kept for the fit."""
-    from admbayes.plots.style import BLACK, looks
-
-    found = looks(fit.likelihood.layout.sources)
-    return {name: look | {"color": _BROWN} if look["color"] == BLACK else look for name, look in found.items()}
+    return source_looks(fit.likelihood.layout.sources)
 
 
 def mean_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
@@ -37,7 +33,8 @@ def covariance_panel(fit: "PopulationFit", level: str, se: str) -> dict[str, Any
     from admbayes.plots.covariance import plot_covariance
     from admbayes.plots.sheet import by_source
 
-    tables = by_source(fit.covariances(level=level, se=se))
+    table = fit.covariances(level=level, se=se)
+    tables = by_source(table[table["window"] == ""])  # An AUC or a Cmax has only the SD that the mean panel shows.
     return {f"cov_{name}": plot_covariance(rows) for name, rows in tables if rows["obs_cov"].notna().any()}
 
 

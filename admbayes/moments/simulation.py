@@ -8,7 +8,7 @@ import numpy as np
 from admbayes.integration.nodes import NodeSet, sampled_subjects
 from admbayes.kernels.loop import LANES
 from admbayes.kernels.native import Floats
-from admbayes.kernels.program import Program
+from admbayes.kernels.batches import BatchProgram
 from admbayes.kernels.tape import Constants, Tape, bind
 from admbayes.model.expression import Expr
 from admbayes.model.residuals import moments, sample
@@ -57,7 +57,7 @@ class Simulator:
             tape.probes += [(place, self._size) for place in places]
             self._grids.append(series.exposure and exposure_grid(series.exposure, arm.design.doses))
         subjects.finish()
-        self._tables, self._program = subjects.tables, Program([tape], tape.constants, arm.layout.n_values)
+        self._tables, self._program = subjects.tables, BatchProgram([tape], tape.constants, arm.layout.n_values)
 
     def __call__(self, values: Floats, rng: np.random.Generator, noise: np.random.Generator | None = None) -> Simulated:
         """New subjects for every value vector. Residual errors come from `noise`, if it is given."""
@@ -72,23 +72,19 @@ class Simulator:
 
     def _solved(self, stack: Floats, subjects: NodeSet) -> Iterator[list[Floats]]:
         """Each probed expression as (subject, time), for some blocks at a time. Padding repeats a block's subjects."""
-        places = np.arange(self._blocks * self._size).reshape(self._blocks, -1) % self.count
+        places = np.arange(self._blocks * self._size).reshape(self._blocks, -1)
         columns = [
-            (place, (subjects.z if name.kind == "z" else subjects.covariates)[name.name].reshape(-1, self.count))
-            for name, place in self._tables.items()
+            (subjects.z if name.kind == "z" else subjects.covariates)[name.name].reshape(-1, self.count)
+            for name in self._tables
         ]
-        at_once, waiting = max(1, _NUMBERS // (self._size * len(self.arm.design.times))), []
-        for draw, values in enumerate(stack):
-            for block, chosen in enumerate(places):
-                for place, column in columns:
-                    self._program.overwrite(place, column[draw % len(column)][chosen])
-                real = max(0, self.count - block * self._size)
-                waiting.append([part.T[:real] for part in self._program.probe(values)])
-                if len(waiting) == at_once:
-                    yield list(map(np.concatenate, zip(*waiting, strict=True)))
-                    waiting = []
-        if waiting:
-            yield list(map(np.concatenate, zip(*waiting, strict=True)))
+        runs, at_once = len(stack) * self._blocks, max(1, _NUMBERS // (self._size * len(self.arm.design.times)))
+        for first in range(0, runs, at_once):
+            draw, block = np.divmod(np.arange(first, min(first + at_once, runs)), self._blocks)
+            rows = np.empty((len(draw), len(columns), self._size))
+            for index, column in enumerate(columns):
+                rows[:, index] = column[draw[:, None] % len(column), places[block] % self.count]
+            probed = self._program.probe_each(stack[draw], list(self._tables.values()), rows)
+            yield [part.mT[places[block] < self.count] for part in probed]
 
     def _rows(self, values: Floats, subjects: NodeSet, rng: np.random.Generator | None) -> tuple[Floats, Floats]:
         observed, predicted = [], []

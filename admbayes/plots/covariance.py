@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 
 from admbayes.diagnostics.moments import stars
 from admbayes.kernels.native import Floats
-from admbayes.plots.sheet import SMALL, arm_name, name_axes, quantity, sheet, with_unit
-from admbayes.plots.style import DIVERGING
+from admbayes.plots.sheet import NORMAL, SMALL, TOP, arm_name, name_axes, quantity, sheet, with_unit
+from admbayes.plots.style import DIVERGING, label
 
 UNREPORTED = "#d4d4d4"
 _LEVELS = colormaps[DIVERGING].with_extremes(bad=UNREPORTED)
@@ -68,7 +68,7 @@ def _arm(axes: list[Any], rows: pd.DataFrame, prefix: str) -> None:
     for axis, title in zip(axes, titles, strict=True):
         name_axes(axis, title, across, across)
     if prefix:
-        name_axes(axes[0], "Observed", across, f"{prefix}: {across}")
+        axes[0].text(0, 1.15, label(prefix, 150), transform=axes[0].transAxes, weight="bold", size=NORMAL)
 
 
 def plot_covariance(rows: pd.DataFrame) -> Figure:
@@ -87,6 +87,7 @@ def plot_covariance(rows: pd.DataFrame) -> Figure:
         title=title + (f", ({unit})²" if unit else ""),
         key=[(Patch(color=UNREPORTED), "not reported")] if gaps else [],
         right=0.72,
+        top=TOP + 0.2 * several,
         bottom=0.7,
     )
     for index, arm in enumerate(arms):

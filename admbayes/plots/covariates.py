@@ -88,6 +88,7 @@ def _effect(axis: Any, rows: pd.DataFrame, looks: Looks, largest: float) -> None
         strip = min(0.06 * len(unvalued), 0.35)
         for (rest, colour), y in zip(unvalued, np.linspace(0.04, strip, len(unvalued)), strict=True):
             _marks(axis, rest, y, colour, 3 * largest, hollow=True, transform=axis.get_xaxis_transform())
+        axis.set_yticks([tick for tick in axis.get_yticks() if low <= tick <= high])
         axis.set_ylim(high - (high - low) / (0.96 - strip), high)
     if rows["discrete"].iloc[0]:
         _level_axis(axis, rows)

@@ -52,7 +52,9 @@ def plot_mean(rows: pd.DataFrame, colour: str = BLUE) -> Figure:
     names = [arm_name(arm) + (f", {arm['window'].iloc[0]}" if rows["window"].nunique() > 1 else "") for arm in arms]
     key = series_key(dict(zip(names, styles, strict=True))) if several else []
     n = f"{rows['n'].min():.4g}" + (f" to {rows['n'].max():.4g}" if rows["n"].nunique() > 1 else "")
-    title = f"{rows['source' if several else 'study'].iloc[0]}: {quantity(rows)}, n = {n}"
+    title = f"{rows['source' if several else 'study'].iloc[0]}: {quantity(rows)}, " + f"n = {n}".replace(
+        " ", "\N{NO-BREAK SPACE}"
+    )
     drawn, axes = sheet(4, title=title, key=[*key, *_key(rows, GREY if several else colour)])
     observed, predicted, raw, standardised = axes
     predicted.sharey(observed)

@@ -15,6 +15,7 @@ from admbayes.plots.style import BLACK, COLOURS, GREY, Panel, label, looks
 SMALL, NORMAL = 8, 9
 LEFT, RIGHT, TOP, BOTTOM = 0.85, 0.2, 0.35, 0.6  # around each axis
 LARGEST_AREA = 150.0  # in square points, for the largest n
+_LONG_KEY = 14
 _BROWN, _SHADES = "#8C5A1E", (0, -0.45, 0.45, -0.22, 0.25, -0.65)
 _STATISTICS = {"value": "{}", "change": "Change in {}", "auc": "AUC of {}", "cmax": "Cmax of {}"}
 
@@ -30,19 +31,21 @@ def sheet(
     title: str = "",
     key: Key = (),
     right: float = RIGHT,
+    top: float = TOP,
     bottom: float = BOTTOM,
 ) -> tuple[Panel, list[Any]]:
     """A figure and `count` axes of `size` inches, below a title and above a legend that gets the room it needs."""
     columns = min(columns, count)
-    rows, cell = -(-count // columns), (LEFT + size[0] + right, TOP + size[1] + bottom)
-    width, below, above = columns * cell[0], 0.0, 0.0
+    rows, cell = -(-count // columns), (LEFT + size[0] + right, top + size[1] + bottom)
+    wrap, points = (40, SMALL - 1) if len(key) > _LONG_KEY else (48, SMALL)
+    texts = [label(text, wrap) for _, text in key]
+    entry = points * (0.07 + 0.008 * max((len(line) for text in texts for line in text.split("\n")), default=0))
+    width, below, above = max(columns * cell[0], entry * min(3, len(key) // _LONG_KEY + 1)), 0.0, 0.0
     drawn = Panel(figsize=(width, 1), layout="none")
     FigureCanvasAgg(drawn)
     if key:
-        texts = [label(text, 48) for _, text in key]
-        widest = 0.65 + 0.068 * max(len(line) for text in texts for line in text.split("\n"))
-        across = max(1, min(len(key), int(width / widest)))
-        options: dict[str, Any] = {"loc": "lower center", "fontsize": SMALL, "frameon": False, "columnspacing": 1.2}
+        across = min(len(key), int(width / entry + 1e-9))
+        options: dict[str, Any] = {"loc": "lower center", "fontsize": points, "frameon": False, "columnspacing": 1.2}
         legend = drawn.legend([artist for artist, _ in key], texts, ncols=across, handlelength=2.4, **options)
         below = legend.get_window_extent().height / drawn.dpi + 0.08
     if title:
@@ -54,7 +57,7 @@ def sheet(
         drawn.suptitle(title, y=1 - 0.08 / height, size=11)
     axes = []
     for row, column in (divmod(index, columns) for index in range(count)):
-        x, y = column * cell[0] + LEFT, below + (rows - 1 - row) * cell[1] + bottom
+        x, y = width / 2 + (column - columns / 2) * cell[0] + LEFT, below + (rows - 1 - row) * cell[1] + bottom
         axis = drawn.add_axes((x / width, y / height, size[0] / width, size[1] / height))
         axis.spines[["top", "right"]].set_visible(False)
         axis.tick_params(labelsize=SMALL)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from admbayes.integration.nodes import NodeSet, sampled_subjects
+from admbayes.kernels.batches import BatchProgram
 from admbayes.kernels.loop import LANES
 from admbayes.kernels.native import Floats
-from admbayes.kernels.batches import BatchProgram
 from admbayes.kernels.tape import Constants, Tape, bind
 from admbayes.model.expression import Expr
 from admbayes.model.residuals import moments, sample

@@ -203,6 +203,7 @@ def test_trials_from_a_fit_vary_as_a_new_study_does(fit):
     ("asked", "said"),
     [
         ({"at": {"CRLC": 50}}, "Did you mean 'CRCL'"),
+        ({"population": {"CRLC": 50}}, "lacks CRCL"),
         ({"level": "study"}, "new_study"),
         ({"n": 10}, "size of a new study"),
         ({"times": None}, "needs times"),

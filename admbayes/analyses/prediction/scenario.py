@@ -1,7 +1,7 @@
 """A question put to a fit: whom it is about, the value vectors that answer it, and what must be said beside it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,6 +49,10 @@ def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) 
     return Series(output, np.array([end - 1e-7 * (1 + abs(end))]))  # just before any dose that is given then
 
 
+def _without(names: Iterable[str], others: Collection[str]) -> list[str]:
+    return [name for name in names if not any(same_covariate(name, other) for other in others)]
+
+
 class Scenario:
     """Its arms are all in source 0, whose effects and free values it overwrites in the value vectors."""
 
@@ -74,17 +78,21 @@ class Scenario:
         needed = needed_covariates(self.structure, doses)
         if needed not in self._populations:
             given, studied = self._given, self.fit._studied(self.source)
-            known = [*needed, *(given.names if given else ()), *(x for each in studied.sizes for x in each.names)]
-            for name in self._at:
-                if not any(same_covariate(name, other) for other in known):
-                    raise unknown("covariate", name, needed, "at")
-            stated = [*self._at, *(given.names if given else ())]
-            missing = [name for name in needed if not any(same_covariate(name, other) for other in stated)]
+            own = given.names if given else ()
+            known = {*needed, *(name for each in studied.sizes for name in each.names)}
+            missing = _without(needed, [*self._at, *own])
+            for name in _without(self._at, [*known, *own]):
+                raise unknown("covariate", name, needed, "at")
+            if missing and (strangers := _without(own, known)):  # perhaps a misspelling, which must not be passed over
+                raise InputError(
+                    f"The population lacks {listed(missing)}, which is needed, and has {listed(strangers)}, which is "
+                    "not. Rename it, or leave it out."
+                )
             lender = studied.pooled(needed) if missing else None
             found, notes = resolve_population(given, self.structure, doses, at=self._at, stated=lender)
             said = [x.replace("reported", "given").replace("the stated population", "the studies") for x in notes]
             self.notes += [f"{note}." for note in said]
-            if ignored := [x for x in self._at if not any(same_covariate(x, name) for name in needed)]:
+            if ignored := _without(self._at, needed):
                 self.notes.append(f"The model does not read {listed(ignored)}.")
             self._populations[needed] = found
         return self._populations[needed]

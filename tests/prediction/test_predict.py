@@ -124,6 +124,12 @@ def test_a_new_study_names_what_is_held_equal(fit):
     assert "Held equal across studies: tv, prop.sd, sd(eta.cl), sd(eta.v)." in printed
 
 
+def test_a_multiplied_typical_value_is_not_said_to_be_held_equal(fit):
+    model = adm.parse_model(IV.replace("tcl <- log(5)", "tcl <- c(0, 5)").replace("exp(tcl + ", "tcl * exp("))
+    other = adm.Analysis(model, fit.analysis.studies, between={"eta.cl": "exchangeable"}).fit("map")
+    assert "Held equal across studies: tv, " in repr(other.predict(dose=100, times=[2], level="new_study", draws=10))
+
+
 def test_a_free_placebo_response_is_averaged_and_cancels(emax):
     onset, effect = 1 - np.exp(-3), -20 / 30
     assert emax.predict(dose=20, times=[12])["estimate"].item() == pytest.approx((effect - 0.2) * onset, abs=1e-4)

@@ -94,7 +94,7 @@ class DoseChoice:
         return plot_attainment(self.table, self.verdict, self.table.attrs["wanted"])
 
     def __repr__(self) -> str:
-        return "\n".join([self.verdict, self.table.to_string(float_format="{:.4g}".format), *self.table.notes])
+        return f"{self.verdict}\n{self.table!r}"
 
     def _repr_html_(self) -> str:
         return f"<p><b>{html.escape(self.verdict)}</b></p>{self.table._repr_html_()}"

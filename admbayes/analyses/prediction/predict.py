@@ -43,7 +43,7 @@ class Prediction(pd.DataFrame):
         return self.attrs.get("extrapolated", [])
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self.notes])
+        return "\n".join([self.to_string(float_format="{:.4g}".format, max_rows=60), *self.notes])
 
     def _repr_html_(self) -> str:
         return (super()._repr_html_() or "") + "".join(f"<p>{html.escape(note)}</p>" for note in self.notes)
@@ -144,7 +144,7 @@ def predict(
         elif n is not None and statistic == "sd":
             table["sd_subjects"] = (drawn[:, 0] - own)[kept].std(axis=0)
         elif n is not None:
-            between = sum(x.structural[last][kept].mean(axis=0) for x in moments)
+            between = np.sum([x.structural[last][kept].mean(axis=0) for x in moments], axis=0)
             table["sd_subjects"], table["sd_residual"] = np.sqrt(between / n), np.sqrt(noise / n)
     table.index = (
         pd.Index([statistic], name="statistic") if statistic in EXPOSURES else pd.Index(series.times, name="time")

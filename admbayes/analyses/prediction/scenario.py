@@ -18,7 +18,7 @@ from admbayes.evidence.study import Exposure
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import positive_outputs
-from admbayes.model.expression import symbols, walk
+from admbayes.model.expression import Expr, walk
 from admbayes.model.graph import every_expression
 from admbayes.moments.design import Design, Series
 from admbayes.moments.population import MomentProgram, Moments, fine_rule
@@ -51,6 +51,10 @@ def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) 
 
 def _without(names: Iterable[str], others: Collection[str]) -> list[str]:
     return [name for name in names if not any(same_covariate(name, other) for other in others)]
+
+
+def _is(node: Expr, kind: str) -> bool:
+    return node.op == "symbol" and node.kind == kind
 
 
 class Scenario:
@@ -194,14 +198,18 @@ class Scenario:
         return said + [f"Held equal across studies: {', '.join(equal)}."] * bool(equal)
 
     def _thetas_shifted(self) -> list[str]:
-        """A study effect on a random effect moves the typical value that it is added to."""
-        sums = [node for node in walk(every_expression(self.structure)) if node.op == "add"]
-        terms: dict[Any, list[Any]] = {}
-        for node in sums:  # operands come before the sums that hold them
-            terms[node] = [term for arg in node.args for term in terms.get(arg, [arg])]
-        leaves = [symbols([term for term in each if term.op == "symbol"]) for each in terms.values()]
-        shifted = [each for each in leaves if any(x.kind == "eta" and x.name in self.layout.effects for x in each)]
-        return [x.name for each in shifted for x in each if x.kind == "theta"]
+        """An effect on a random effect moves its typical value: the theta of `theta + eta` or `theta * exp(eta)`."""
+        chains: dict[Expr, list[Expr]] = {}
+        for node in walk(every_expression(self.structure)):  # operands come before what holds them
+            if node.op in ("add", "mul"):
+                chains[node] = [x for arg in node.args for x in (chains[arg] if arg.op == node.op else [arg])]
+        found = []
+        for node, operands in chains.items():
+            if node.op == "mul":  # a bare eta among factors is scaled by the others, and does not shift them
+                operands = [x.args[0] if x.op == "exp" else x for x in operands if x.op == "exp" or _is(x, "theta")]
+            if any(_is(x, "eta") and x.name in self.layout.effects for x in operands):
+                found += [x.name for x in operands if _is(x, "theta")]
+        return found
 
     def remarks(self, level: str) -> list[str]:
         """What to print with the answer. Extrapolation is raised as a warning too."""

@@ -136,7 +136,7 @@ def _arm(
             subjects, summaries = _sampled(arm, blank.n, values, rng, spread == "cov")
         if not np.isfinite(summaries[0]).all():
             raise InputError("the model cannot be solved for this design. Check the doses and the parameters' values.")
-        each = [[part if part is None else part[k] for part in summaries] for k in range(len(values))]
+        each: list[list[Any]] = [[part if part is None else part[k] for part in summaries] for k in range(len(values))]
         return [_filled(blank, spread, *parts) for parts in each], subjects
 
 

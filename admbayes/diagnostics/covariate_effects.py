@@ -113,7 +113,8 @@ class _Facet:
         layout, population = Layout(group.publication.source.model.structure), enrolled(group)
         if (quantity := _definition(layout, self.parameter)) is None:
             return "none", np.nan * x
-        at = {name: _centre([group], name) for name in layout.structure.covariates if name not in self.at}
+        own_only = [name for name in layout.structure.covariates if name not in self.at]
+        at: dict[str, Any] = {name: _centre([group], name) for name in own_only}
         at |= self.at | (population.at if population else {}) | {self.covariate: x}
         return "published", _typical(layout, quantity, layout.start(), 0, at)
 

@@ -97,7 +97,7 @@ def _windows(windows: Any, times: Floats) -> dict[str, tuple[float, float]]:
         distinct = np.unique(times)
         if len(distinct) < 2:
             return {}
-        split = distinct[max(np.searchsorted(distinct, np.median(times), "right").clip(max=len(distinct) - 1), 1)]
+        split = distinct[min(int(np.searchsorted(distinct, np.median(times), "right")), len(distinct) - 1)]
         return {"early": (distinct[0], split), "late": (split, distinct[-1])}
     try:
         given = list(windows.values() if isinstance(windows, Mapping) else windows)
@@ -143,8 +143,8 @@ def _between_sources(sums: Sequence[_Sum]) -> tuple[float, int]:
     excess, scale, freedom = 0.0, 0.0, sum(len(each.value) - 1 for each in sums)
     for value, variance, gearing in sums:
         effect, weight = value / gearing, gearing**2 / variance
-        excess += weight @ (effect - np.average(effect, weights=weight)) ** 2
-        scale += weight.sum() - weight @ weight / weight.sum()
+        excess += float(weight @ (effect - np.average(effect, weights=weight)) ** 2)
+        scale += float(weight.sum() - weight @ weight / weight.sum())
     return (max(excess - freedom, 0) / scale if freedom else 0.0), freedom
 
 

@@ -17,8 +17,8 @@ from admbayes.plots.style import DIVERGING, label
 
 UNREPORTED = "#d4d4d4"
 _LEVELS = colormaps[DIVERGING].with_extremes(bad=UNREPORTED)
-_RESIDUALS = LinearSegmentedColormap.from_list("residuals", ["#762a83", "white", "#01665e"], 255)
-_RESIDUALS = _RESIDUALS.with_extremes(bad=UNREPORTED)
+_PURPLE_TO_TEAL = LinearSegmentedColormap.from_list("residuals", ["#762a83", "white", "#01665e"], 255)
+_RESIDUALS = _PURPLE_TO_TEAL.with_extremes(bad=UNREPORTED)
 _MOST_TICKS, _MOST_STARRED = 8, 30
 _SIDE = 2.2  # inches
 

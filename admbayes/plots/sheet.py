@@ -41,7 +41,7 @@ def sheet(
     texts = [label(text, wrap) for _, text in key]
     entry = points * (0.07 + 0.008 * max((len(line) for text in texts for line in text.split("\n")), default=0))
     width, below, above = max(columns * cell[0], entry * min(3, len(key) // _LONG_KEY + 1)), 0.0, 0.0
-    drawn = Panel(figsize=(width, 1), layout="none")
+    drawn = Panel(figsize=(width, 1), layout="none")  # type: ignore[arg-type]
     FigureCanvasAgg(drawn)
     if key:
         across = min(len(key), int(width / entry + 1e-9))
@@ -64,7 +64,7 @@ def sheet(
         axis.ticklabel_format(scilimits=(-3, 5), useOffset=False)
         for each in (axis.xaxis, axis.yaxis):
             each.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-            each.get_offset_text().set_size(SMALL)
+            each.get_offset_text().set_fontsize(SMALL)
         axis.xaxis.set_label_coords(0.5, (0.34 - bottom) / size[1])
         axis.yaxis.set_label_coords(-0.52 / size[0], 0.5)
         axes.append(axis)

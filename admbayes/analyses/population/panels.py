@@ -87,7 +87,7 @@ def subgroup_figures(fit: "PopulationFit", by: str, windows: Any = None) -> dict
 
 def subgroup_panel(fit: "PopulationFit") -> dict[str, Any]:
     """Every study label and covariate that sets some studies apart from others."""
-    figures = {}
+    figures: dict[str, Any] = {}
     for by in dict.fromkeys([*label_names(fit._profiles), *covariate_names(fit.likelihood.groups)]):
         if fit.subgroup_moments(by)["group"].nunique() > 1:
             figures |= subgroup_figures(fit, by)

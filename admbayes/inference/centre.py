@@ -38,7 +38,9 @@ def centred(mode: Mode) -> Coordinates:
     space = Space(mode.problem, sampling=True)
     is_sd = np.isin(np.arange(space.size), space.scale_pairs[:, 1])
     point, values, curvature, tilt = mode.point, mode.values, mode.curvature, np.zeros(space.size)
-    if not is_sd.any():
+    # Each other parameter adds at most 1 to the slopes. With few of them, the shift is not worth finding.
+    vaguest = np.sqrt(mode.coordinates.root.variances()[is_sd].max(initial=0))
+    if np.sum(~is_sd) * vaguest < 1.5 * max(space.shape[1], 1):
         return mode.coordinates.straightened(values)
     for remaining in reversed(range(MOST_ROUNDS)):
         loss, slopes, bends = Loss(space, values), np.zeros(space.size), np.zeros(space.size)

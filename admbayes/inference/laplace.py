@@ -5,6 +5,9 @@ With S the effects' SDs, H a group's curvature in its effects b, a = b / S and I
     log prior + log likelihood - sum over groups of (a'a / 2 + log|L|)
 
 at the effects' mode. The likelihood is a sum over groups, so one call moves the effects of every group at once.
+
+A heavy-tailed likelihood can bend the wrong way, and as an eigenvalue of L L' nears zero its log would rise to a spike
+that traps the optimiser. So below 1, which a concave likelihood never reaches, the log levels off.
 """
 
 import math
@@ -14,7 +17,8 @@ import numpy as np
 from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood, pull_through_sds
 from admbayes.kernels.native import Floats, compiled
 
-SMALLEST_PIVOT = 0.1  # keeps the approximation finite where a group's likelihood is not concave
+SMALLEST_PIVOT = 0.02  # keeps a Newton step finite where a group's likelihood is not concave
+SHALLOW = 0.3  # an eigenvalue of L L' under which a group may have a better mode
 
 
 @compiled
@@ -86,7 +90,7 @@ def _measure(table: int, values: Floats, pull: Floats, sds: Floats, inverses: Fl
     for j in range(width):
         step = np.zeros(size)
         for s in range(groups):
-            step[first + s * width + j] = 1e-6 * sds[s, j] * inverses[s, j, j]
+            step[first + s * width + j] = 3e-5 * sds[s, j] * inverses[s, j, j]
         _joint(table, values, step, 1.0, sds, moved, pulled)
         for s in range(groups):
             at = first + s * width
@@ -118,7 +122,7 @@ def _settle(table: int, values: Floats, pull: Floats, sds: Floats, curvatures: F
         length, previous, reached = 1.0, decrement, -math.inf
         while length > 1e-6:
             reached = _joint(table, values, step, length, sds, moved, pulled)
-            if reached >= total - 1e-11 * (1 + abs(total)):
+            if reached >= total - 1e-11 * (100 + abs(total)):
                 break
             length *= 0.25
             if measured_at != decrement:
@@ -133,6 +137,47 @@ def _settle(table: int, values: Floats, pull: Floats, sds: Floats, curvatures: F
 
 
 @compiled
+def _diagonalise(matrix: Floats, vectors: Floats) -> None:
+    """Jacobi's rotations, in place. The matrices are tiny, and LAPACK would cost every fit SciPy's import."""
+    width = len(matrix)
+    for _ in range(12):
+        for p in range(width):
+            for q in range(p):
+                if matrix[p, q] ** 2 > 1e-30 * abs(matrix[p, p] * matrix[q, q]):
+                    angle = 0.5 * math.atan(2 * matrix[p, q] / (matrix[p, p] - matrix[q, q]))
+                    c, s = math.cos(angle), math.sin(angle)
+                    for i in range(width):
+                        a, b = matrix[i, p], matrix[i, q]
+                        matrix[i, p], matrix[i, q] = c * a + s * b, c * b - s * a
+                        a, b = vectors[i, p], vectors[i, q]
+                        vectors[i, p], vectors[i, q] = c * a + s * b, c * b - s * a
+                    for i in range(width):
+                        a, b = matrix[p, i], matrix[q, i]
+                        matrix[p, i], matrix[q, i] = c * a + s * b, c * b - s * a
+                    matrix[p, q] = matrix[q, p] = 0.0
+
+
+@compiled
+def _log_factors(curvatures: Floats, sds: Floats, directions: Floats, by_log_sd: Floats) -> float:
+    """The sum of log|L|, levelled off. Writes the directions along which it reads H, and minus its slope in log S."""
+    groups, width = sds.shape
+    matrix, vectors, total = np.empty((width, width)), np.empty((width, width)), 0.0
+    for s in range(groups):
+        for i in range(width):
+            for j in range(width):
+                matrix[i, j], vectors[i, j] = sds[s, i] * curvatures[s, i, j] * sds[s, j], 1.0 * (i == j)
+        _diagonalise(matrix, vectors)
+        for k in range(width):
+            x = max(1 + matrix[k, k], 0.0)
+            log, slope = (math.log(x), 1 / x) if x >= 1 else (x**7 * (8 / 7 - 7 / 8 * x) - 15 / 56, x**6 * (8 - 7 * x))
+            total += 0.5 * log
+            for j in range(width):
+                directions[k, s, j] = sds[s, j] * vectors[j, k] * math.sqrt(slope)
+                by_log_sd[j] -= slope * matrix[k, k] * vectors[j, k] ** 2
+    return total
+
+
+@compiled
 def _marginal(table: int, point: Floats, values: Floats, curvatures: Floats, gradient: Floats) -> float:
     """`values` and `curvatures` come in as a first guess, and leave as they are at the effects' mode."""
     first, size = len(point), len(values)
@@ -143,32 +188,34 @@ def _marginal(table: int, point: Floats, values: Floats, curvatures: Floats, gra
     inverses = np.empty((groups, width, width))
     total += _settle(table, values, pull, sds, curvatures, inverses)
     if sds.size > 0 and math.isfinite(total):
-        total -= invert_factors(curvatures, sds, inverses)
-        # Second differences along the columns of S L^-T add up to the gradient of -2 log|L|.
-        moved, pulled, whole, length = np.empty(size), np.empty(size), pull.copy(), 0.01
+        directions, by_log_sd = np.empty((width, groups, width)), np.zeros(width)
+        total -= _log_factors(curvatures, sds, directions, by_log_sd)
+        # Second differences along those directions add up to the gradient of -2 log|L|. Their first differences
+        # replace H's own short ones in log|L|, which would pass on the likelihood's rounding, much magnified.
+        moved, pulled, whole, length = np.empty(size), np.empty(size), pull.copy(), 0.02
         for k in range(width):
             step = np.zeros(size)
             for s in range(groups):
-                for j in range(k + 1):
-                    step[first + s * width + j] = sds[s, j] * inverses[s, k, j]
+                for j in range(width):
+                    step[first + s * width + j] = directions[k, s, j]
+                    for i in range(width):
+                        total += 0.5 * directions[k, s, i] * curvatures[s, i, j] * directions[k, s, j]
             for side in (-length, length):
                 _joint(table, values, step, side, sds, moved, pulled)
                 for i in range(size):
                     whole[i] += 0.5 * (pulled[i] - pull[i]) / length**2
+                    total += 0.25 * step[i] * pulled[i] / side
         # That gradient also pulls on the effects, whose mode moves with the parameters.
         step = np.empty(size)
         length = 1e-5 / math.sqrt(_newton_step(values, whole, sds, inverses, step) + 1e-10)
         _joint(table, values, step, length, sds, moved, pulled)
         for i in range(first):
             pull[i] = whole[i] + (pulled[i] - pull[i]) / length
-        by_log_sd = np.zeros(width)
         for s in range(groups):
             for j in range(width):
                 at = first + s * width + j
                 if sds[s, j] > 0:
-                    by_log_sd[j] += values[at] * (values[at] + 2 * step[at]) / sds[s, j] ** 2 - 1
-                    for k in range(j, width):
-                        by_log_sd[j] += inverses[s, k, j] ** 2
+                    by_log_sd[j] += values[at] * (values[at] + 2 * step[at]) / sds[s, j] ** 2
         pull_through_sds(table, values, by_log_sd, pull)
     for i in range(first):
         gradient[i] = -(gradient[i] + pull[i] * slopes[i])
@@ -191,6 +238,7 @@ class Loss:
         if values is not None and len(values) == len(self.values):
             self.values[space.size :] = values[space.size :] * space.active.ravel()
         self.curvatures = np.zeros((groups, width, width))
+        self.heavy_tailed = False  # whether any group's likelihood has been seen to bend the wrong way
 
     def solve(self, point: Floats) -> tuple[float, Floats, Floats, Floats]:
         """The loss and its gradient, with the values and the groups' curvatures at the effects' mode."""
@@ -200,11 +248,40 @@ class Loss:
         if loss == math.inf and self.values[len(point) :].any():
             values, curvatures = np.zeros_like(values), np.zeros_like(curvatures)
             loss = _marginal(table, point, values, curvatures, gradient)
+        if curvatures.size and loss < math.inf and not self.heavy_tailed:
+            self.heavy_tailed = bool(self._softest(values, curvatures)[0].min() < 0.95)
         if self.tilt is not None:
             loss, gradient = loss + self.tilt @ point, gradient + self.tilt
         if loss < self.least:
             self.least, self.values, self.curvatures = loss, values, curvatures
         return loss, gradient, values, curvatures
+
+    def _softest(self, values: Floats, curvatures: Floats) -> tuple[Floats, Floats]:
+        sds = self.space.effect_sds(values)
+        eigenvalues, vectors = np.linalg.eigh(curvatures * sds[:, :, None] * sds[:, None, :])
+        return 1 + eigenvalues[:, 0], sds * vectors[:, :, 0]
+
+    def leave_shallow_modes(self, point: Floats) -> bool:
+        """Move any group that sits in a shallow mode, about to vanish, to a firmer one nearby. Says whether one moved.
+
+        An outlying study has two modes, one that follows it and one that ignores it. The loss jumps where one ends.
+        """
+        if not self.curvatures.size:
+            return False
+        firmness, directions = self._softest(self.values, self.curvatures)
+        moved, first = False, len(point)
+        for side in (1.5, -1.5) if firmness.min() < SHALLOW else ():
+            pushed = self.values.copy()
+            pushed[first:] += (side * directions * (firmness < SHALLOW)[:, None]).ravel()
+            loss, _, values, curvatures = Loss(self.space, pushed).solve(point)
+            if loss < math.inf:
+                reached = self._softest(values, curvatures)[0]
+                better = (firmness < SHALLOW) & (reached > firmness + 0.1)
+                self.values[first:] = np.where(better.repeat(self.space.shape[1]), values[first:], self.values[first:])
+                firmness, moved = np.where(better, reached, firmness), moved or bool(better.any())
+        if moved:
+            self.least = math.inf
+        return moved
 
     def __call__(self, point: Floats) -> tuple[float, Floats]:
         return self.solve(point)[:2]

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 type Seed = int | np.random.SeedSequence | np.random.Generator | None
 
 AGREEMENT = 0.01  # restarts whose objectives are this close found the same optimum
+SCOUTS, SCOUTING_BUDGET = 4, 40
 
 
 def cores() -> int:
@@ -146,6 +147,31 @@ def _usable_start(space: Space, point: Floats, values: Floats | None, rng: np.ra
     )
 
 
+def _start_around(space: Space, centre: Floats, spread: float, rng: np.random.Generator) -> tuple[Loss, Floats]:
+    for shrink in (*0.7 ** np.arange(20), 0.0):
+        loss, point = Loss(space), centre + shrink * spread * space.scales * rng.normal(size=space.size)
+        if loss(point)[0] < math.inf:
+            break
+    return loss, point
+
+
+def _scouted(run: Descent) -> Descent:
+    """A heavy-tailed likelihood has local optima that write off different studies as outliers. So descend from a few
+    other starts as well, and carry on from one that ends lower. Their seed is fixed, so that the mode is too."""
+
+    def scout(seed: int) -> Descent:
+        start = _start_around(run.loss.space, run.path[0][1], 0.5, np.random.default_rng(seed))
+        return Descent(*start, run.layout, SCOUTING_BUDGET)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        best = min(pool.map(scout, range(SCOUTS)), key=lambda each: each.value)
+    if best.value > run.value - AGREEMENT:
+        return run
+    best = Descent(best.loss, best.point, run.layout, math.inf)
+    best.path = run.path + best.path
+    return best
+
+
 def find_mode(
     problem: Problem,
     *,
@@ -168,17 +194,12 @@ def find_mode(
     layout = Layout.of(space, first[1])
 
     def descend(restart: int) -> Descent:
-        loss, point = first
-        if restart:
-            rng = generators[restart]
-            for shrink in (*0.7 ** np.arange(20), 0.0):
-                loss, point = Loss(space), first[1] + shrink * restart_sd * space.scales * rng.normal(size=space.size)
-                if loss(point)[0] < math.inf:
-                    break
-        return Descent(loss, point, layout, max_evaluations or math.inf)
+        begun = _start_around(space, first[1], restart_sd, generators[restart]) if restart else first
+        return Descent(*begun, layout, max_evaluations or math.inf)
 
     if restarts == 1:
-        runs = [descend(0)]
+        run = descend(0)
+        runs = [_scouted(run) if run.loss.heavy_tailed and start is None and max_evaluations is None else run]
     else:
         with ThreadPoolExecutor(cores()) as pool:
             runs = list(pool.map(descend, range(restarts)))

@@ -8,7 +8,7 @@ from admbayes.inference.curvature import Curvature, Layout, Root
 from admbayes.inference.laplace import Loss
 from admbayes.kernels.native import Floats
 
-MOST_CYCLES = 80
+MOST_CYCLES, MOST_HOPS = 80, 4
 LONGEST_STEP = 1.5  # in each parameter's `scale`
 ROUNDING = 1e-7  # a change of the loss too small to trust its sign
 CLOSE_ENOUGH = 1e-4  # the most that a converged objective may still be expected to fall
@@ -47,10 +47,13 @@ class Descent:
         self.path.append((value, point))
 
     def _run(self) -> None:
-        curvature, settled, gain = None, False, math.inf
-        for _ in range(MOST_CYCLES):
+        curvature, settled, gain, hops = None, False, math.inf, 0
+        for cycle in range(MOST_CYCLES):
             if self.budget <= 0:
                 return
+            if cycle > 0 and hops < MOST_HOPS and self.loss.leave_shallow_modes(self.point):
+                self._accept(self.point, *self._evaluate(self.point))
+                settled, gain, hops = False, math.inf, hops + 1
             steps = difference_steps(self.loss, curvature)
             curvature = Curvature.measure(self.loss, self.point, steps, self.layout, central=settled)
             root = curvature.root(self.loss.space.scales * self.free, self.gradient)

@@ -11,10 +11,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from admbayes.inference.importance import RELIABLE_K, psis
-from admbayes.integration.rules import MAX_NODES_PER_DIMENSION, GaussHermite, Rule, Sobol, SparseGrid
+from admbayes.integration.rules import MAX_NODES_PER_DIMENSION, GaussHermite, ProductGrid, Rule, Sobol, SparseGrid
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.population import PopulationLikelihood, Precision, finer_tolerance
-from admbayes.moments.subjects import TOLERANCE
 
 MOST_NODES = 32_768  # of a rule to fit with
 MOST_CHECKING_NODES = 270_000
@@ -38,19 +37,19 @@ def starting_rule(likelihood: PopulationLikelihood) -> Rule:
 
 
 def _more(count: int) -> int:
-    return min(max(count + 2, count * 3 // 2), MAX_NODES_PER_DIMENSION)
+    return count + 2 if count < 7 else 2 * count - 1
 
 
 class Search:
-    """Errors at `points`, the first of which is the centre. With `anchored`, those that remain after anchoring.
+    """Errors at `points`, the first of which is the centre. With `anchoring`, a rule may be corrected there.
 
     The log likelihood itself must be right at the first `exact` points, for as long as that is cheap.
     """
 
     def __init__(
-        self, likelihood: PopulationLikelihood, points: Floats, anchored: bool = False, exact: int = 0
+        self, likelihood: PopulationLikelihood, points: Floats, anchoring: bool = False, exact: int = 0
     ) -> None:
-        self.likelihood, self.points, self.anchored, self.exact = likelihood, points, anchored, exact
+        self.likelihood, self.points, self.anchoring, self.exact = likelihood, points, anchoring, exact
         self.names = list(dict.fromkeys(name for names in likelihood.dimensions for name in names))
         self._arms = sum(len(group.arms) for group in likelihood.groups)
         self._seen: dict[Precision, Floats] = {}
@@ -59,51 +58,67 @@ class Search:
         return max(rule.size(names) for names in self.likelihood.dimensions)
 
     def _values(self, precision: Precision) -> Floats:
+        """The log likelihood at each point; and in a second row, if anchoring is allowed, that less its slope."""
         if precision not in self._seen:
             program = self.likelihood.program(precision)
-            values = program.terms(self.points).sum(axis=1)
-            if self.anchored:
-                values -= (self.points - self.points[0]) @ program.gradient(self.points[0])[1]
-            self._seen[precision] = values
+            values = [program.terms(self.points).sum(axis=1)]
+            if self.anchoring:
+                values.append(values[0] - (self.points - self.points[0]) @ program.gradient(self.points[0])[1])
+            self._seen[precision] = np.array(values)
         return self._seen[precision]
 
-    def error(self, precision: Precision, finer: Precision) -> float:
+    def _errors(self, precision: Precision, finer: Precision) -> Floats:
         truth = self._values(finer)
         with np.errstate(invalid="ignore"):
-            misses = np.where(np.isfinite(truth), self._values(precision) - truth, np.nan)
-        if not np.isfinite(misses[np.isfinite(truth)]).all() or np.isnan(misses[0]):
-            return math.inf
-        spread = np.delete(misses, range(1, self.exact))
-        error = float(np.nanstd(spread)) if len(spread) > 1 else abs(float(misses[0]))
+            misses = self._values(precision) - truth
+        usable = np.isfinite(truth[0])
+        if not (usable[0] and np.isfinite(misses[0, usable]).all()):
+            return np.array([math.inf])
+        if len(usable) == 1:
+            return np.abs(misses[:, 0])
+        exact = np.arange(len(usable)) < self.exact
+        errors = np.nan_to_num(misses[:, usable & ~exact | (np.arange(len(usable)) == 0)].std(axis=1), nan=math.inf)
         if self.exact and self.size(precision.rule) * self._arms < _SPARE_WORK:
-            error = max(error, 8 * np.nanmax(np.abs(misses[: self.exact])) if len(spread) > 1 else error)
-        return error
+            return np.maximum(errors, 8 * np.abs(misses[0, usable & exact]).max())
+        return errors
+
+    def error(self, precision: Precision, finer: Precision) -> float:
+        return float(self._errors(precision, finer).min())
+
+    def _anchored(self, choice: Choice) -> Choice:
+        """Anchored where that helps. Near a kink, the slope at one point is too rough to."""
+        if self._errors(choice.used, choice.finer).argmin() == 0:
+            return choice
+        centre, reach = self.points[0], 8 * np.sqrt(np.mean((self.points - self.points[0]) ** 2, axis=0))
+        used = replace(choice.used, anchor=choice.finer, centre=tuple(centre.tolist()), reach=tuple(reach.tolist()))
+        return replace(choice, used=used)
 
     def _product(self, target: float, at: Callable[[Rule], Precision]) -> Choice:
-        """Gauss-Hermite, with more nodes along just the dimensions that need them."""
-        counts = dict.fromkeys(self.names, 3)
+        """A product rule, with more nodes along just the dimensions that need them."""
+        counts, best = dict.fromkeys(self.names, 3), None
         while True:
-            rule, finer = GaussHermite(counts), GaussHermite({name: _more(count) for name, count in counts.items()})
-            if self.size(rule) > MOST_NODES or self.size(finer) > MOST_CHECKING_NODES:
-                return Choice(at(rule), at(finer), math.inf)
-            error = self.error(at(rule), at(finer))
-            growing = [name for name in counts if counts[name] < MAX_NODES_PER_DIMENSION // 1.5]
-            if error <= target or not growing:
-                return Choice(at(rule), at(finer), error)
-            own = {x: self.error(at(rule), at(GaussHermite(counts | {x: _more(counts[x])}))) for x in growing}
-            for name in growing:
-                if own[name] >= min(max(own.values()), max(target / 2, max(own.values()) / 10)):
-                    near = own[name] < 3 * target and counts[name] < 8
-                    counts = counts | {name: counts[name] + 1 if near else _more(counts[name])}
+            rule, finer = ProductGrid(counts), ProductGrid({name: _more(count) for name, count in counts.items()})
+            if best and (self.size(rule) > MOST_NODES or self.size(finer) > MOST_CHECKING_NODES):
+                return best
+            best = Choice(at(rule), at(finer), self.error(at(rule), at(finer)))
+            if best.error <= target:
+                return best
+            own = {x: self.error(at(rule), at(ProductGrid(counts | {x: _more(counts[x])}))) for x in counts}
+            worst = max(own.values())
+            for name, count in list(counts.items()):
+                if own[name] >= min(worst, max(target / 2, worst / 4)):
+                    if _more(_more(count)) > MAX_NODES_PER_DIMENSION:
+                        return best
+                    counts[name] = count + 1 if own[name] < 3 * target and count < 8 else _more(count)
 
     def _alternatives(self, below: int) -> Iterator[Rule]:
         rules = [*(Sobol(2**power) for power in range(7, 16)), *map(SparseGrid, range(3, 8))]
         return iter(sorted((rule for rule in rules if self.size(rule) < below), key=self.size))
 
-    def cheapest(self, target: float, tolerances: tuple[float, ...] = (TOLERANCE,)) -> Choice:
+    def cheapest(self, target: float, tolerances: tuple[float, ...] = (1e-6,)) -> Choice:
         """The cheapest precision found whose error is within `target`; failing that, the best."""
-        tolerance = tolerances[0]
-        if self.likelihood.is_stepped:
+        tolerance, stepped = tolerances[0], self.likelihood.is_stepped
+        if stepped:
             for tolerance in (*tolerances, 1e-7, 1e-8, 1e-9):
                 trial = Precision(starting_rule(self.likelihood), tolerance)
                 if not self.error(trial, finer_tolerance(trial)) > target / 3:
@@ -125,7 +140,7 @@ class Search:
                 if error <= target:
                     break
         assert best is not None
-        return replace(best, finer=finer_tolerance(best.finer))
+        return self._anchored(replace(best, finer=finer_tolerance(best.finer)) if stepped else best)
 
 
 def plausible(likelihood: PopulationLikelihood, precision: Precision, draws: Floats) -> Floats:
@@ -133,13 +148,6 @@ def plausible(likelihood: PopulationLikelihood, precision: Precision, draws: Flo
     values = np.nan_to_num(likelihood.program(precision).terms(draws).sum(axis=1), nan=-np.inf, neginf=-np.inf)
     best = np.argsort(-values)[: len(draws) * 3 // 4]
     return draws[best[np.isfinite(values[best])]]
-
-
-def anchored(choice: Choice, points: Floats) -> Choice:
-    """`choice` corrected, at the first of `points`, by its finer precision."""
-    reach = 8 * np.sqrt(np.mean((points - points[0]) ** 2, axis=0))
-    used = replace(choice.used, anchor=choice.finer, centre=tuple(points[0].tolist()), reach=tuple(reach.tolist()))
-    return replace(choice, used=used)
 
 
 def verified(likelihood: PopulationLikelihood, choice: Choice, draws: Floats) -> tuple[float, float, bool]:

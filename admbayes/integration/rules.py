@@ -16,7 +16,8 @@ from admbayes.errors import InputError
 from admbayes.kernels.native import Floats
 
 MAX_NODES = 2_000_000
-MAX_NODES_PER_DIMENSION = 200
+MAX_NODES_PER_DIMENSION = 2_000
+MOST_HERMITE_NODES = 15  # in a `ProductGrid`
 
 
 def _whole(value: Any, what: str, least: int, most: int) -> int:
@@ -31,11 +32,19 @@ def hermite(count: int) -> tuple[Floats, Floats]:
     return points, weights / weights.sum()
 
 
-def _product(counts: list[int]) -> tuple[Floats, Floats]:
+@cache
+def _trapezoid(count: int) -> tuple[Floats, Floats]:
+    """Evenly spaced in asinh(z / 2). Where the integrand has a kink, its error falls as 1 / count^2, not 1 / count."""
+    even = np.linspace(-1, 1, count) * np.arcsinh(min(3.5, math.sqrt(count / 2)))
+    points = 2 * np.sinh(even)
+    weights = np.cosh(even) * np.exp(-(points**2) / 2)
+    return points, weights / weights.sum()
+
+
+def _product(margins: list[tuple[Floats, Floats]]) -> tuple[Floats, Floats]:
     z, weights = np.zeros((0, 1)), np.ones(1)
-    for count in counts:
-        points, factors = hermite(count)
-        z = np.vstack([z.repeat(count, axis=1), np.tile(points, len(weights))])
+    for points, factors in margins:
+        z = np.vstack([z.repeat(len(points), axis=1), np.tile(points, len(weights))])
         weights = np.outer(weights, factors).ravel()
     return z, weights
 
@@ -88,10 +97,22 @@ class GaussHermite(Rule):
         return math.prod(self.counts(dimensions))
 
     def _points(self, dimensions: tuple[str, ...]) -> tuple[Floats, Floats]:
-        return _product(self.counts(dimensions))
+        return _product([hermite(count) for count in self.counts(dimensions)])
 
     def __repr__(self) -> str:
         return f"GaussHermite({self.nodes if isinstance(self.nodes, int) else dict(self.nodes)})"
+
+
+@dataclass(frozen=True, repr=False)
+class ProductGrid(GaussHermite):
+    """The product rule of "auto". A dimension that needs many nodes is not smooth, and gets trapezoids instead."""
+
+    def _points(self, dimensions: tuple[str, ...]) -> tuple[Floats, Floats]:
+        return _product([(hermite if x <= MOST_HERMITE_NODES else _trapezoid)(x) for x in self.counts(dimensions)])
+
+    def __repr__(self) -> str:
+        smooth = all(count <= MOST_HERMITE_NODES for _, count in self.nodes)
+        return super().__repr__() if smooth else f"ProductGrid({dict(self.nodes)})"
 
 
 @dataclass(frozen=True)
@@ -110,7 +131,7 @@ class SparseGrid(Rule):
         d, nodes, weights = len(dimensions), [], []
         for below in range(min(d, self.level)):
             for raised in itertools.combinations_with_replacement(range(d), self.level - 1 - below):
-                z, w = _product([1 + raised.count(j) for j in range(d)])
+                z, w = _product([hermite(1 + raised.count(j)) for j in range(d)])
                 nodes.append(z)
                 weights.append((-1) ** below * math.comb(d - 1, below) * w)
         z, index = np.unique(np.hstack(nodes).round(14) + 0.0, axis=1, return_inverse=True)
@@ -162,5 +183,5 @@ class FirstOrder(Rule):
 
 
 def rule_from_data(data: Mapping[str, Any]) -> Rule:
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in (GaussHermite, SparseGrid, Sobol, FirstOrder)}
+    kinds: dict[str, Any] = {kind.__name__: kind for kind in (GaussHermite, ProductGrid, SparseGrid, Sobol, FirstOrder)}
     return kinds[data["rule"]](**{key: value for key, value in data.items() if key != "rule"})

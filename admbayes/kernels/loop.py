@@ -18,7 +18,7 @@ from admbayes.kernels.vector_ir import Printer
 from admbayes.model.derivatives import pullback
 from admbayes.model.expression import ZERO, Expr, substitute, symbol, symbols, walk
 
-LOOP = types.float64(*[types.int64] * 5)
+LOOP = types.float64(*[types.int64] * 6)  # a sixth argument tells a loop written in numba to run its adjoint
 LANES = 8  # node counts are padded to a multiple of this
 
 

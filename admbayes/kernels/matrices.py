@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP, Region
-from admbayes.kernels.native import Floats, Ints, compiled, float_pointer, int_pointer
+from admbayes.kernels.native import Floats, Ints, c_function, float_pointer, inner, int_pointer
 from admbayes.kernels.tape import Instruction, Mean, Nodes, Ref, Tape
 from admbayes.model.expression import Expr
 
@@ -61,7 +61,7 @@ def cross_products(nodes: Nodes, rows: Ref) -> Ref:
 _SIZE, _RESULTS, _WORK, _SPREAD, _HEADER = range(5)
 
 
-@compiled
+@inner
 def _invert(matrix: Floats, pivot_row: Floats) -> float:
     """Turn a positive definite matrix into minus its inverse by sweeping each pivot; return its log determinant."""
     size, width = matrix.shape
@@ -84,8 +84,8 @@ def _invert(matrix: Floats, pivot_row: Floats) -> float:
     return log_determinant
 
 
-@numba.cfunc(LOOP, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
-def _score(bases: int, operands: int, items: int, start: int, stop: int) -> float:
+@inner
+def _score(bases: int, operands: int) -> float:
     base, at = int_pointer(bases), int_pointer(operands)
     size = at[_SIZE]
     scalars = float_pointer(base[0])
@@ -110,8 +110,8 @@ def _score(bases: int, operands: int, items: int, start: int, stop: int) -> floa
     return 0.0
 
 
-@numba.cfunc(LOOP, cache=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})
-def _score_adjoint(bases: int, operands: int, items: int, start: int, stop: int) -> float:
+@inner
+def _score_adjoint(bases: int, operands: int) -> float:
     """d log|W| = tr(W^-1 dW), and d W^-1 = -W^-1 dW W^-1."""
     base, at = int_pointer(bases), int_pointer(operands)
     size = at[_SIZE]
@@ -138,6 +138,11 @@ def _score_adjoint(bases: int, operands: int, items: int, start: int, stop: int)
     return 0.0
 
 
+@c_function(LOOP)
+def _either_way(bases: int, operands: int, items: int, start: int, stop: int, backwards: int) -> float:
+    return _score_adjoint(bases, operands) if backwards else _score(bases, operands)
+
+
 def gaussian_score(tape: Tape, matrix: Ref, residual: Ref, spread: Floats | None = None) -> tuple[Ref, Ref]:
     """`log|W|`, and `r' W^-1 r + tr(W^-1 S)`. The first is NaN unless `W` is positive definite."""
     size = len(residual)
@@ -145,5 +150,5 @@ def gaussian_score(tape: Tape, matrix: Ref, residual: Ref, spread: Floats | None
     work = tape.allocate(Region.SAVED, (), -(-size * (size + 2) // 8) * 8)
     header = [size, results.offsets[0], work.offsets, -1 if spread is None else tape.constant(spread).offsets[0, 0]]
     operands = np.concatenate([header, residual.offsets, matrix.offsets.ravel()])
-    tape.instructions.append(Instruction(_score.address, _score_adjoint.address, operands, 1, 1, 1))
+    tape.instructions.append(Instruction(_either_way.address, _either_way.address, operands, 1, 1, 1))
     return results[0], results[1]

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
 from numpy.typing import NDArray
 
 type Floats = NDArray[np.float64]
@@ -25,9 +25,22 @@ LIKELIHOOD = types.float64(_DOUBLES, _DOUBLES, _DOUBLES, types.int64)
 terms, or NaN or -inf where the likelihood cannot be computed."""
 
 
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}  # inf or NaN where Python would raise
+
+
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile with numba: cached on disk, free of the GIL, and giving inf or NaN where Python would raise."""
-    return numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz"})(function)
+    """Compile for Python to call: cached on disk, and free of the GIL."""
+    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Compile for other compiled code alone. With no wrappers and no copy for each constant, it takes half the time."""
+    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def c_function(signature: Any) -> Callable[[Callable[..., Any]], Any]:
+    """Compile for anything to call through `.address`, cached on disk."""
+    return numba.cfunc(signature, cache=True, **_OPTIONS)
 
 
 class Table:
@@ -73,17 +86,24 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
     return types.float64(types.int64, arguments), emit
 
 
-@compiled
-def floats(table: int, entry: int) -> Floats:
-    """Array number `entry` of the `Table` at address `table`, flattened."""
-    entries = int_pointer(table)
-    return numba.carray(float_pointer(entries[2 * entry]), entries[2 * entry + 1])
+def _reader_of(element: Any) -> Any:
+    @intrinsic
+    def read(typing_context: Any, table: Any, entry: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            entries = builder.inttoptr(args[0], ir.ArrayType(ir.IntType(64), 2).as_pointer())
+            start, size = (builder.load(builder.gep(entries, [args[1], ir.IntType(32)(i)])) for i in (0, 1))
+            array = context.make_array(signature.return_type)(context, builder)
+            data, eight = builder.inttoptr(start, array.data.type), size.type(8)
+            context.populate_array(array, data=data, shape=[size], strides=[eight], itemsize=eight, meminfo=None)
+            return array._getvalue()
+
+        return types.Array(element, 1, "C")(types.int64, types.int64), emit
+
+    return read
 
 
-@compiled
-def ints(table: int, entry: int) -> Ints:
-    entries = int_pointer(table)
-    return numba.carray(int_pointer(entries[2 * entry]), entries[2 * entry + 1])
+# `floats(table, entry)` is array number `entry` of the `Table` at address `table`, flattened.
+floats, ints = _reader_of(types.float64), _reader_of(types.int64)
 
 
 @compiled

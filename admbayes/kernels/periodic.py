@@ -8,30 +8,29 @@ import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP
-from admbayes.kernels.native import Floats, call, compiled, float_pointer, int_pointer
-from admbayes.kernels.stepping import add_to_adjoint, address, read
+from admbayes.kernels.native import Floats, c_function, call, float_pointer, inner, int_pointer
+from admbayes.kernels.stepping import add_to_adjoint, address, is_needed, read
 
 # The operands: these, then for each state the places of `_PER_STATE`, then the operands of the cycle's solve.
-N_STATES, IS_LINEAR, INVERSE, SOLVE, SOLVE_ADJOINT, TOLERANCE, RISK, HEADER = range(8)
+N_STATES, IS_LINEAR, INVERSE, SOLVE, TOLERANCE, RISK, HEADER = range(7)
 _INITIAL, _LEAK, _GUESS, _CYCLED, _RESULT, _PER_STATE = range(6)
+_VALUES, _ADJOINTS = range(2)
 _MAX_ITERATIONS = 60
 
 
-@compiled
+@inner
 def _row(bases: int, operands: int, state: int, role: int, adjoint: int, nodes: int) -> Floats:
     place = int_pointer(operands)[HEADER + _PER_STATE * state + role]
-    return numba.carray(float_pointer(address(bases, place + 2 * adjoint, nodes * 0)), nodes)
+    return numba.carray(float_pointer(address(bases, place + 2 * adjoint, 0)), nodes)
 
 
-@compiled
-def _needed(bases: int, risk: int, nodes: int) -> bool:
-    found = risk < 0
-    for q in range(0 if found else nodes):
-        found |= read(bases, risk, q) != 0
-    return found
+@inner
+def _cycle(bases: int, operands: int, nodes: int, backwards: int) -> float:
+    at = int_pointer(operands)
+    return call(at[SOLVE], (bases, operands + 8 * (HEADER + _PER_STATE * at[N_STATES]), 1, 0, nodes, backwards))
 
 
-@compiled
+@inner
 def _invert(matrices: Floats) -> None:
     """Gauss-Jordan in place, for each node on the last axis. A contraction's `1 - dP/dx` needs no pivoting."""
     size, _, nodes = matrices.shape
@@ -47,46 +46,43 @@ def _invert(matrices: Floats) -> None:
                         matrices[i, j, q] -= factor * matrices[k, j, q]
 
 
-@numba.cfunc(LOOP, cache=True, error_model="numpy")
-def settle(bases: int, operands: int, items: int, start: int, nodes: int) -> float:
+@inner
+def _settle(bases: int, operands: int, nodes: int) -> float:
     at = int_pointer(operands)
-    if not _needed(bases, at[RISK], nodes):
-        return 0.0
-    n, primal, adjoint = at[N_STATES], start, start + 1
-    cycle = (bases, operands + 8 * (HEADER + _PER_STATE * n), items, start, nodes)
+    n = at[N_STATES]
     inverse = numba.carray(float_pointer(int_pointer(bases)[7] + 8 * at[INVERSE]), (n, n, nodes))
     initial, leak, excess = np.empty((n, nodes)), np.empty(n), np.empty((n, nodes))
     for i in range(n):
-        leak[i] = read(bases, at[HEADER + _PER_STATE * i + _LEAK], start)
-        guess = _row(bases, operands, i, np.int64(_GUESS), primal, nodes)
-        _row(bases, operands, i, np.int64(_CYCLED), primal, nodes)[:] = 0.0  # stays so where the cycle skips a block
+        leak[i] = read(bases, at[HEADER + _PER_STATE * i + _LEAK], 0)
+        guess = _row(bases, operands, i, _GUESS, _VALUES, nodes)
+        _row(bases, operands, i, _CYCLED, _VALUES, nodes)[:] = 0.0  # stays so where the cycle skips a block
         for q in range(nodes):
             guess[q] = initial[i, q] = read(bases, at[HEADER + _PER_STATE * i + _INITIAL], q)
 
     for iteration in range(_MAX_ITERATIONS):
-        call(at[SOLVE], cycle)
+        _cycle(bases, operands, nodes, 0)
         for i in range(n):
-            guess = _row(bases, operands, i, np.int64(_GUESS), primal, nodes)
-            cycled = _row(bases, operands, i, np.int64(_CYCLED), primal, nodes)
+            guess = _row(bases, operands, i, _GUESS, _VALUES, nodes)
+            cycled = _row(bases, operands, i, _CYCLED, _VALUES, nodes)
             for q in range(nodes):
                 excess[i, q] = cycled[q] - guess[q] - leak[i] * (guess[q] - initial[i, q])
         for i in range(0 if at[IS_LINEAR] and iteration else n):
             for j in range(n):
-                _row(bases, operands, j, np.int64(_GUESS), adjoint, nodes)[:] = 0.0
-                _row(bases, operands, j, np.int64(_CYCLED), adjoint, nodes)[:] = 1.0 * (i == j)
-            call(at[SOLVE_ADJOINT], cycle)
+                _row(bases, operands, j, _GUESS, _ADJOINTS, nodes)[:] = 0.0
+                _row(bases, operands, j, _CYCLED, _ADJOINTS, nodes)[:] = 1.0 * (i == j)
+            _cycle(bases, operands, nodes, 1)
             for j in range(n):
-                slopes = _row(bases, operands, j, np.int64(_GUESS), adjoint, nodes)
+                slopes = _row(bases, operands, j, _GUESS, _ADJOINTS, nodes)
                 for q in range(nodes):
                     inverse[i, j, q] = ((i == j) - slopes[q]) + leak[i] * (i == j)
             if i == n - 1:
                 _invert(inverse)
 
-        settled, limit = True, read(bases, at[TOLERANCE], start)
+        settled, limit = True, read(bases, at[TOLERANCE], 0)
         for i in range(n):
-            guess = _row(bases, operands, i, np.int64(_GUESS), primal, nodes)
-            cycled = _row(bases, operands, i, np.int64(_CYCLED), primal, nodes)
-            result = _row(bases, operands, i, np.int64(_RESULT), primal, nodes)
+            guess = _row(bases, operands, i, _GUESS, _VALUES, nodes)
+            cycled = _row(bases, operands, i, _CYCLED, _VALUES, nodes)
+            result = _row(bases, operands, i, _RESULT, _VALUES, nodes)
             for q in range(nodes):
                 move, largest = 0.0, 0.0
                 for j in range(n):
@@ -104,25 +100,30 @@ def settle(bases: int, operands: int, items: int, start: int, nodes: int) -> flo
                 guess[q] = 0.1 * min(guess[q], cycled[q]) if overshoots else result[q]
         if settled:
             return 0.0
-    _row(bases, operands, start, np.int64(_RESULT), primal, nodes)[:] = np.nan
+    _row(bases, operands, 0, _RESULT, _VALUES, nodes)[:] = np.nan
     return 0.0
 
 
-@numba.cfunc(LOOP, cache=True, error_model="numpy")
-def settle_adjoint(bases: int, operands: int, items: int, start: int, nodes: int) -> float:
+@inner
+def _settle_adjoint(bases: int, operands: int, nodes: int) -> float:
     """By the implicit function theorem: the adjoint of the last cycle, seeded through the inverse."""
     at = int_pointer(operands)
-    if not _needed(bases, at[RISK], nodes):
-        return 0.0
-    n, adjoint = at[N_STATES], start + 1
+    n = at[N_STATES]
     inverse = numba.carray(float_pointer(int_pointer(bases)[7] + 8 * at[INVERSE]), (n, n, nodes))
     for j in range(n):
-        seed = _row(bases, operands, j, np.int64(_CYCLED), adjoint, nodes)
+        seed = _row(bases, operands, j, _CYCLED, _ADJOINTS, nodes)
         for i in range(n):
-            result = _row(bases, operands, i, np.int64(_RESULT), adjoint, nodes)
+            result = _row(bases, operands, i, _RESULT, _ADJOINTS, nodes)
             for q in range(nodes):
                 seed[q] += inverse[i, j, q] * result[q]
-        leak = read(bases, at[HEADER + _PER_STATE * j + _LEAK], start)
+        leak = read(bases, at[HEADER + _PER_STATE * j + _LEAK], 0)
         for q in range(nodes):
             add_to_adjoint(bases, at[HEADER + _PER_STATE * j + _INITIAL], q, leak * seed[q])
-    return call(at[SOLVE_ADJOINT], (bases, operands + 8 * (HEADER + _PER_STATE * n), items, start, nodes))
+    return _cycle(bases, operands, nodes, 1)
+
+
+@c_function(LOOP)
+def settle(bases: int, operands: int, items: int, start: int, nodes: int, backwards: int) -> float:
+    if not is_needed(bases, int_pointer(operands)[RISK], nodes):
+        return 0.0
+    return _settle_adjoint(bases, operands, nodes) if backwards else _settle(bases, operands, nodes)

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-import numba
 import numpy as np
+from numba import types
 
 from admbayes.kernels.loop import Region
-from admbayes.kernels.native import LIKELIHOOD, Floats, Ints, Table, call, compiled, float_pointer, floats, ints
+from admbayes.kernels.native import Floats, Ints, Table, c_function, call, float_pointer, floats, inner, ints
 from admbayes.kernels.tape import Constants, Ref, Tape
 
 # The arrays of a program's table.
@@ -15,17 +15,19 @@ _TAPES, _INSTRUCTIONS, _OPERANDS, _CONSTANTS, _INPUTS, _TERMS, _PROBES, _SIZES =
 _FIRST_INSTRUCTION, _FIRST_INPUT, _FIRST_TERM, _FIRST_PROBE, _N_SCALARS, _N_ROWS, _RECORD = range(7)
 
 
-@compiled
+@inner
 def _sweep(instructions: Ints, operands: int, bases: Ints, first: int, last: int, backwards: int) -> None:
     for position in range(first, last):
         at = 6 * (first + last - 1 - position if backwards else position)
         function, offset = instructions[at + backwards], instructions[at + 2]
         items, nodes, chunk = instructions[at + 3], instructions[at + 4], instructions[at + 5]
         for start in range(0, nodes, chunk):
-            call(function, (bases.ctypes.data, operands + 8 * offset, items, start, min(start + chunk, nodes)))
+            call(
+                function, (bases.ctypes.data, operands + 8 * offset, items, start, min(start + chunk, nodes), backwards)
+            )
 
 
-@compiled
+@c_function(types.float64(*[types.int64] * 7))
 def _run(table: int, first: int, last: int, values: int, gradient: int, terms: int, probed: int) -> float:
     """Run tapes `first` to `last`. The last four arguments are addresses; `gradient` and `probed` may be zero."""
     tapes, instructions, inputs = ints(table, _TAPES), ints(table, _INSTRUCTIONS), ints(table, _INPUTS)
@@ -53,7 +55,7 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
             scalars[i] = 0.0
         for i in range(tapes[this + _FIRST_INPUT], tapes[following + _FIRST_INPUT]):
             scalars[inputs[2 * i + 1]] = float_pointer(values)[inputs[2 * i]]
-        _sweep(instructions, operands, bases, tapes[this], tapes[following], np.int64(0))
+        _sweep(instructions, operands, bases, tapes[this], tapes[following], 0)
         for i in range(tapes[this + _FIRST_TERM], tapes[following + _FIRST_TERM]):
             float_pointer(terms)[i] = scalars[places[i]]
             total += scalars[places[i]]
@@ -70,19 +72,16 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
                 scalar_adjoints[i] = 0.0
             for i in range(tapes[this + _FIRST_TERM], tapes[following + _FIRST_TERM]):
                 scalar_adjoints[places[i]] = 1.0
-            _sweep(instructions, operands, bases, tapes[this], tapes[following], np.int64(1))
+            _sweep(instructions, operands, bases, tapes[this], tapes[following], 1)
             for i in range(tapes[this + _FIRST_INPUT], tapes[following + _FIRST_INPUT]):
                 float_pointer(gradient)[inputs[2 * i]] += scalar_adjoints[inputs[2 * i + 1]]
     memory[0] = total  # numba frees an array after its last use by name, whoever still holds its address
     return memory[0]
 
 
-@numba.cfunc(LIKELIHOOD, cache=True)
-def likelihood(values: Floats, gradient: Floats, terms: Floats, table: int) -> float:
-    count = len(ints(table, _TAPES)) // _RECORD - 1
-    pointers = numba.carray(values, 1), numba.carray(gradient, 1), numba.carray(terms, 1)
-    at = np.int64(pointers[0].ctypes.data), np.int64(pointers[1].ctypes.data), np.int64(pointers[2].ctypes.data)
-    return _run(table, np.int64(0), count, at[0], at[1], at[2], np.int64(0))
+@c_function(types.float64(*[types.int64] * 4))  # a `LIKELIHOOD`, with its pointers as integers
+def likelihood(values: int, gradient: int, terms: int, table: int) -> float:
+    return call(ints(table, _SIZES)[4], (table, 0, len(ints(table, _TAPES)) // _RECORD - 1, values, gradient, terms, 0))
 
 
 def _round_up(size: int) -> int:
@@ -112,7 +111,7 @@ class Program:
                 probes += [(ref.region, place, length) for place in ref.offsets.ravel().tolist()]
                 self._shapes.append(ref.offsets.shape + ((length,) if ref.region % 2 else ()))
         regions = Region.SCALAR, Region.ROW, Region.SAVED
-        sizes = [n_values, *(_round_up(max(tape.sizes[region] for tape in tapes)) for region in regions)]
+        sizes = [n_values, *(_round_up(max(tape.sizes[region] for tape in tapes)) for region in regions), _run.address]
         self.table = Table(
             *(np.array(entries, np.int64) for entries in (records, instructions)),
             np.concatenate(operands),
@@ -123,7 +122,7 @@ class Program:
 
     def _call(self, first: int, last: int, values: Floats, *results: Floats | None) -> float:
         addresses = [0 if result is None else result.ctypes.data for result in results]
-        return float(_run(self.table.address, first, last, values.ctypes.data, *addresses))
+        return float(_run.ctypes(self.table.address, first, last, values.ctypes.data, *addresses))
 
     def _stack(self, values: Floats) -> Floats:
         return np.ascontiguousarray(values, float).reshape(int(np.prod(values.shape[:-1])), self.n_values)

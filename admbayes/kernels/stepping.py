@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP
-from admbayes.kernels.native import Floats, Ints, call, compiled, float_pointer, int_pointer
+from admbayes.kernels.native import Floats, Ints, c_function, call, float_pointer, inner, int_pointer
 
 BLOCK = 32
 MAX_STEPS = 20_000  # between two events
@@ -26,28 +26,47 @@ _EVENT = 4
 # state's peak so far, the new states, and the step's error, stiffness and overreach.
 
 
-@compiled
+@inner
 def address(bases: int, place: int, node: int) -> int:
     return int_pointer(bases)[place & 7] + 8 * ((place >> 3) + (place & 1) * node)
 
 
-@compiled
+@inner
 def read(bases: int, place: int, node: int) -> float:
     return float_pointer(address(bases, place, node))[0]
 
 
-@compiled
+@inner
 def add_to_adjoint(bases: int, place: int, node: int, amount: float) -> None:
     if place & 7 < 2:
         float_pointer(address(bases, place + 2, node))[0] += amount
 
 
-@compiled
+@inner
+def is_needed(bases: int, risk: int, nodes: int) -> bool:
+    """Whether there is no row of risks, or one of its first `nodes` is not zero."""
+    if risk < 0:
+        return True
+    risks, total = float_pointer(address(bases, risk, 0)), 0.0
+    for q in range(nodes if risk & 1 else 1):
+        total += risks[q]
+    return total != 0
+
+
+@inner
+def _copy(target: Floats, at: int, source: Floats, origin: int, count: int) -> None:
+    """Through pointers, which spares each element numba's check for a negative index, so that it vectorises."""
+    to, of = float_pointer(target.ctypes.data + 8 * at), float_pointer(source.ctypes.data + 8 * origin)
+    for q in range(count):
+        to[q] = of[q]
+
+
+@inner
 def _first_event(at: Ints) -> int:
     return HEADER + at[N_STATES] + at[N_SHARED] + 1 + at[N_REPORTED]
 
 
-@compiled
+@inner
 def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Floats, order: Ints) -> int:
     """Fill a block's rows and sort each node's events. Returns how many events it takes to reach every observation."""
     n, moving, events = at[N_STATES], at[N_STATES] + at[N_HELD], _first_event(at)
@@ -59,7 +78,7 @@ def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Flo
             place = at[HEADER + n + i - moving - 2]
         for q in range(lanes):
             rows[i, q] = 0.0 if place < 0 else read(bases, place, first + q)
-    keys, stages = times[-1 - at[N_EVENTS] // BLOCK :].reshape(-1), 0
+    keys, stages = float_pointer(times.ctypes.data + 8 * BLOCK * (at[N_EVENTS] + 1)), 0  # in spare rows
     for q in range(lanes):
         times[0, q] = read(bases, at[HEADER + n + at[N_SHARED]], first + q)
         for event in range(at[N_EVENTS]):
@@ -78,15 +97,19 @@ def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Flo
     return stages
 
 
-@compiled
+@inner
 def _advance(
     bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Floats, order: Ints, own: Ints, record: Floats
 ) -> int:
     """Solve one block, keeping as many steps as `record` holds. Returns the number of steps, or -1 on failure."""
     n, moving, stages = at[N_STATES], at[N_STATES] + at[N_HELD], _load(bases, at, first, lanes, rows, times, order)
-    new, checks, width = len(rows) - 3 - n, len(rows) - 3, (moving + 2) * lanes + 4
+    new, width = len(rows) - 3 - n, (moving + 2) * BLOCK + 4
+    clock, errors = float_pointer(rows[moving:].ctypes.data), float_pointer(rows[-3:].ctypes.data)
+    step_operands = np.int64(own.ctypes.data), np.int64(own.ctypes.data) + 64, 1, 0, lanes
     tolerance, reported = read(bases, at[TOLERANCE], first), _first_event(at) - at[N_REPORTED]
     count, stiff, stiff_steps, step, switched = 0, 0, 0, np.inf, False
+    # At an equilibrium every step looks exact, though its derivatives are not.
+    longest = 2 * tolerance**0.2 * (times[max(stages, 0), 0] - times[0, 0]) + 1e-300 if at[METHODS + 2] else np.inf
     for stage in range(stages):
         span, movable = 0.0, False
         for q in range(lanes):
@@ -97,18 +120,23 @@ def _advance(
         if switched and span:  # a long first step could pass over an input that has just begun
             step, switched = min(step, 1e-2 * span), False
         while done < 1:
-            pieces = max(1.0, np.ceil((1 - done) * span / step))
+            pieces = max(1.0, np.ceil((1 - done) * span / min(step, longest)))
             fraction = (1 - done) / pieces
-            for q in range(lanes):
-                gap = times[stage + 1, q] - times[stage, q]
-                rows[moving, q], rows[moving + 1, q] = times[stage, q] + done * gap, fraction * gap
-            call(at[METHODS + 2 * stiff], (own.ctypes.data, own[8:].ctypes.data, 1, 0, lanes))
+            ends = float_pointer(times.ctypes.data + 8 * BLOCK * stage)
+            for q in range(BLOCK):
+                gap = ends[BLOCK + q] - ends[q]
+                clock[q], clock[BLOCK + q] = ends[q] + done * gap, fraction * gap
+            call(at[METHODS + 2 * stiff], step_operands)
             error, stiffness, overreach = 1e-30, 0.0, 1e-30
             for q in range(lanes):
-                error = max(error, rows[checks, q] / tolerance if rows[checks, q] >= 0 else np.inf)
-                stiffness, overreach = max(stiffness, rows[checks + 1, q]), max(overreach, rows[checks + 2, q])
+                error = max(error, errors[q] if errors[q] >= 0 else np.inf)
+                stiffness, overreach = max(stiffness, errors[BLOCK + q]), max(overreach, errors[2 * BLOCK + q])
+            error /= tolerance
             growth = min(max(0.9 * error ** (-0.25 if stiff else -0.2), 0.1), 0.99 / overreach)
             accepted = error <= 1 and overreach <= 1
+            if not accepted and error < np.inf and done < 1e-6 and fraction < 1e-8:
+                # A state that leaves zero as a power of time has the same relative error however short the step.
+                accepted, growth = True, 1.0
             if growth < 6 or (not accepted) or pieces > 1:  # an easy last step says little about the next
                 step = fraction * span * min(growth, 6.0)
             else:
@@ -123,13 +151,9 @@ def _advance(
                 record[at_step], record[at_step + 1], record[at_step + 2], record[at_step + 3] = (
                     stage, done, fraction, stiff,
                 )  # fmt: skip
-                for i in range(moving + 2):
-                    for q in range(lanes):
-                        record[at_step + 4 + i * lanes + q] = rows[i, q]
+                _copy(record, at_step + 4, rows, 0, width - 4)
             count += 1
-            for i in range(n):
-                for q in range(lanes):
-                    rows[i, q] = rows[new + i, q]
+            _copy(rows, 0, rows, new * BLOCK, n * BLOCK)
             done = 1.0 if pieces == 1 else done + fraction
             stiff_steps += stiffness > 1.5
             if stiff_steps > 10 and at[METHODS + 2] and times[stages, 0] - rows[moving, 0] > 150 * step:
@@ -146,15 +170,19 @@ def _advance(
     return count if stages >= 0 else -1
 
 
-@compiled
+@inner
 def _retreat(
     bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Floats, order: Ints, own: Ints, record: Floats
 ) -> None:
     """The adjoint of `_advance`, over every step in `record`. It takes up the observations' adjoints, leaving zero."""
     n, moving, stages = at[N_STATES], at[N_STATES] + at[N_HELD], _load(bases, at, first, lanes, rows, times, order)
-    new, width, reported = len(rows) - 3 - n, (moving + 2) * lanes + 4, _first_event(at) - at[N_REPORTED]
+    new, width, reported = len(rows) - 3 - n, (moving + 2) * BLOCK + 4, _first_event(at) - at[N_REPORTED]
     adjoints = numba.carray(float_pointer(own[3]), rows.shape)
-    adjoints[:] = 0.0
+    for q in range(rows.size):
+        float_pointer(own[3])[q] = 0.0
+    # The adjoints of the step's time and size, and of the two ends of its interval, which borrow the checks' rows.
+    clock, ends = float_pointer(adjoints[moving:].ctypes.data), float_pointer(adjoints[-2:].ctypes.data)
+    step_operands = np.int64(own.ctypes.data), np.int64(own.ctypes.data) + 64, 1, 0, lanes
     at_step = len(record) - width
     for stage in range(stages - 1, -1, -1):
         for q in range(lanes):
@@ -171,66 +199,52 @@ def _retreat(
                     adjoints[target, q] = 0.0
         while at_step >= 0 and record[at_step] == stage:
             done, fraction = record[at_step + 1], record[at_step + 2]
-            for i in range(moving + 2):
-                for q in range(lanes):
-                    rows[i, q] = record[at_step + 4 + i * lanes + q]
-            for i in range(n):
-                for q in range(lanes):
-                    adjoints[new + i, q], adjoints[i, q] = adjoints[i, q], 0.0
-            call(at[METHODS + 1 + 2 * int(record[at_step + 3])], (own.ctypes.data, own[8:].ctypes.data, 1, 0, lanes))
-            for q in range(lanes):
-                later = adjoints[moving, q] * done + adjoints[moving + 1, q] * fraction
-                add_to_adjoint(bases, at[order[stage, q] + 2], first + q, later)
-                if stage:
-                    add_to_adjoint(bases, at[order[stage - 1, q] + 2], first + q, adjoints[moving, q] - later)
-                adjoints[moving, q] = adjoints[moving + 1, q] = 0.0
+            _copy(rows, 0, record, at_step + 4, width - 4)
+            _copy(adjoints, new * BLOCK, adjoints, 0, n * BLOCK)
+            for q in range(n * BLOCK):
+                float_pointer(own[3])[q] = 0.0
+            call(at[METHODS + 1 + 2 * int(record[at_step + 3])], step_operands)
+            for q in range(BLOCK):
+                later = clock[q] * done + clock[BLOCK + q] * fraction
+                ends[q], ends[BLOCK + q] = ends[q] + clock[q] - later, ends[BLOCK + q] + later
+                clock[q] = clock[BLOCK + q] = 0.0
             at_step -= width
+        for q in range(lanes):
+            add_to_adjoint(bases, at[order[stage, q] + 2], first + q, ends[BLOCK + q])
+            ends[q], ends[BLOCK + q] = 0.0, ends[q]
     for i in range(n + at[N_SHARED]):
         for q in range(lanes):
             add_to_adjoint(bases, at[HEADER + i], first + q, adjoints[i if i < n else moving + 2 + i - n, q])
 
 
-@compiled
-def run(bases: int, operands: int, nodes: int, backwards: bool) -> None:
+@c_function(LOOP)
+def solve(bases: int, operands: int, items: int, start: int, nodes: int, backwards: int) -> float:
     """Solve, or take the adjoint of, every block; given a row of risks, only the blocks where it is not zero."""
     at = numba.carray(int_pointer(operands), int_pointer(operands)[LENGTH])
+    if not is_needed(bases, at[RISK], nodes):
+        return 0.0
     moving, n_events = at[N_STATES] + at[N_HELD], at[N_EVENTS]
     height = moving + 2 + at[N_SHARED] + 2 * at[N_STATES] + 3
-    work = np.empty((2 * height + n_events + 2 + n_events // BLOCK, BLOCK))
+    work = np.zeros((2 * height + n_events + 2 + n_events // BLOCK, BLOCK))
     rows, times, order = work[:height], work[2 * height :], np.empty((n_events, BLOCK), np.int64)
     own = np.empty(8 + height, np.int64)  # the bases and operands of a step
     own[1], own[3] = rows.ctypes.data, work[height:].ctypes.data
     for i in range(height):
         own[8 + i] = i * BLOCK
     for first in range(0, nodes, at[LANES]):
-        lanes, needed = min(at[LANES], nodes - first), at[RISK] < 0
-        for q in range(0 if needed else lanes):
-            needed |= read(bases, at[RISK], first + q) != 0
-        if not needed:
+        lanes = min(at[LANES], nodes - first)
+        if at[RISK] >= 0 and not is_needed(bases, at[RISK] + 8 * first * (at[RISK] & 1), lanes):
             continue
         slot = float_pointer(int_pointer(bases)[7] + 8 * (at[RECORD] + first // at[LANES] * at[CAPACITY]))
         kept = numba.carray(slot, at[CAPACITY])
-        if not backwards:
-            kept[0] = _advance(bases, at, first, lanes, rows, times, order, own, kept[1:])
-            for k in range(_first_event(at) + _EVENT * n_events, len(at) if kept[0] < 0 else 0):
+        length = int(kept[0]) * ((moving + 2) * BLOCK + 4) if backwards else len(kept) - 1
+        record = np.empty(length) if length >= len(kept) else kept[1 : 1 + max(length, 0)]
+        if not backwards or length >= len(kept):
+            kept[0] = _advance(bases, at, first, lanes, rows, times, order, own, record)
+        if kept[0] < 0:
+            for k in range(_first_event(at) + _EVENT * n_events, len(at)):
                 for q in range(lanes):
                     float_pointer(address(bases, at[k], first + q))[0] = np.nan
-        elif kept[0] >= 0:
-            length = int(kept[0]) * ((moving + 2) * lanes + 4)
-            record = kept[1 : 1 + length]
-            if length >= len(kept):
-                record = np.empty(length)
-                _advance(bases, at, first, lanes, rows, times, order, own, record)
+        elif backwards:
             _retreat(bases, at, first, lanes, rows, times, order, own, record)
-
-
-@numba.cfunc(LOOP, cache=True)
-def solve(bases: int, operands: int, items: int, start: int, stop: int) -> float:
-    run(bases, operands, stop, stop < 0)
-    return 0.0
-
-
-@numba.cfunc(LOOP, cache=True)
-def solve_adjoint(bases: int, operands: int, items: int, start: int, stop: int) -> float:
-    run(bases, operands, stop, stop > 0)
     return 0.0

@@ -17,8 +17,6 @@ _COMPARISONS = {"lt": "olt", "le": "ole", "eq": "oeq"}
 _INTRINSICS = {"sqrt": "sqrt", "abs": "fabs", "floor": "floor"}
 _C_LIBRARY = ("sin", "cos", "acos", "erfc")
 
-_LN2_HIGH = 0.693145751953125  # few bits, so that its product with an exponent is exact
-_LN2_LOW = 1.4286068203094173e-06
 _ROUNDER = 1.5 * 2**52  # adding this leaves the nearest integer in the low bits
 
 
@@ -28,9 +26,9 @@ def _bits(value: float) -> int:
 
 @cache
 def _exp_coefficients() -> list[float]:
-    """Degree 11, near minimax on |r| < log(2) / 2, and exactly 1 at zero."""
-    series = np.polynomial.Polynomial([1 / math.factorial(k + 1) for k in range(16)])
-    chebyshev = series.convert(kind=np.polynomial.Chebyshev, domain=[-0.35, 0.35]).truncate(11)
+    """2^r for |r| up to a half, to 1e-15, and exactly 1 at zero."""
+    series = np.polynomial.Polynomial([math.log(2) ** k / math.factorial(k) for k in range(1, 17)])
+    chebyshev = series.convert(kind=np.polynomial.Chebyshev, domain=[-0.5, 0.5]).truncate(10)
     return [1.0, *chebyshev.convert(kind=np.polynomial.Polynomial).coef]
 
 
@@ -42,8 +40,8 @@ def _power(base: Expr, exponent: Expr) -> Expr:
         return exp(value * log(base))
     if value < 0:
         return 1 / _power(base, lift(-value))
-    if value <= 1:
-        return {0: ONE, 0.5: sqrt(base), 1: base}[value]
+    if value < 2:
+        return (base if value >= 1 else ONE) * (sqrt(base) if value % 1 else ONE)
     half = _power(base, lift(value // 2))
     return half * half * _power(base, lift(value % 2))
 
@@ -191,13 +189,13 @@ class Printer:
         return self._multiply_add(halves[1], x, halves[0])
 
     def _exp(self, x: str) -> str:
-        """2^k exp(r). The limits make k -1023 or 1024, whose powers have the bits of zero and infinity."""
-        low, high = self.number(-709.0), self.number(709.9)
+        """2^k 2^r. The limits make k -1023 or 1024, whose powers have the bits of zero and infinity."""
+        x = self.arithmetic("mul", x, self.number(1 / math.log(2)))
+        low, high = self.number(-1023), self.number(1024)
         x = self._select("ogt", low, x, low, x)
         x = self._select("olt", high, x, high, x)
-        rounded = self._multiply_add(x, self.number(1 / math.log(2)), self.number(_ROUNDER + 1023))
-        k = self.arithmetic("sub", rounded, self.number(_ROUNDER + 1023))
-        r = self._multiply_add(k, self.number(-_LN2_LOW), self._multiply_add(k, self.number(-_LN2_HIGH), x))
+        rounded = self.arithmetic("add", x, self.number(_ROUNDER + 1023))
+        r = self.arithmetic("sub", x, self.arithmetic("sub", rounded, self.number(_ROUNDER + 1023)))
         return self.arithmetic("mul", self._polynomial(r, _exp_coefficients()), self._bitwise(rounded, ("shl", 52)))
 
     def _log(self, x: str) -> str:
@@ -209,7 +207,7 @@ class Printer:
         m = self._bitwise(shifted, ("and", 2**52 - 1), ("add", root_half))
         one = self.number(1)
         s = self.arithmetic("div", self.arithmetic("sub", m, one), self.arithmetic("add", m, one))
-        series = self._polynomial(self.arithmetic("mul", s, s), [2 / (2 * j + 1) for j in range(10)])
+        series = self._polynomial(self.arithmetic("mul", s, s), [2 / (2 * j + 1) for j in range(9)])
         value = self._multiply_add(s, series, self.arithmetic("mul", k, self.number(math.log(2))))
         value = self._select("olt", x, self.number(math.inf), value, x)
         edge = self._select("oeq", x, self.number(0), self.number(-math.inf), self.number(math.nan))

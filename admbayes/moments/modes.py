@@ -92,6 +92,7 @@ def modes_of(equations: Equations) -> Modes | None:
     a, states = equations.jacobian, equations.states
     if not (
         equations.is_linear
+        and equations.has_real_rates
         and all(is_shared(entry) for row in a for entry in row)
         and all(inflow is ZERO for inflow in substitute(equations.rhs, dict.fromkeys(states, 0.0)))
         and all(compartment.initial is ZERO for compartment in equations.compartments)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from admbayes.evidence.dose import Dose
-from admbayes.kernels import periodic, stepping, steps
+from admbayes.kernels import stepping, steps
 from admbayes.kernels.loop import LANES, Loop, Region, address_of, operand
 from admbayes.kernels.native import Floats, Ints
 from admbayes.kernels.tape import SHARED_KINDS, Instruction, Nodes, Ref, bind, split_shared
@@ -34,15 +34,16 @@ class _Stepper:
     methods: list[int]
 
 
-def _compiled_step(method: Any, rhs: list[Expr], n_moving: int, n_shared: int) -> list[int]:
+def _compiled_step(method: Any, rhs: list[Expr], moving: list[Expr], n_shared: int) -> list[int]:
     """A step and its adjoint, on the rows that `stepping` lays out."""
-    n = len(rhs)
+    n, n_moving = len(rhs), len(moving)
     rows = [operand(Region.ROW, i) for i in range(n_moving + 2 + n_shared + 2 * n + 3)]
     states, peaks, new = rows[:n], rows[-3 - 2 * n : -3 - n], rows[-3 - n : -3]
     step = method(rhs, states, rows[n_moving], rows[n_moving + 1])
     heights = [maximum(peak, abs(state)) for peak, state in zip(peaks, states, strict=True)]
     # The error is relative, with floors that come from the solution itself, so that units do not matter.
-    floor = 1e-9 * reduce(maximum, heights + [abs(state) for state in step.states], ZERO) + 1e-300
+    doses = [row for row, name in zip(rows, moving, strict=False) if name.kind == "last_dose_amount"]
+    floor = 1e-9 * reduce(maximum, heights + [abs(amount) for amount in (*step.states, *doses)], ZERO) + 1e-300
     error = total(
         abs(miss) / (maximum(abs(after), abs(before)) + 1e-4 * height + floor)
         for miss, after, before, height in zip(step.errors, step.states, states, heights, strict=True)
@@ -74,7 +75,7 @@ def _stepper(equations: Equations, infused: frozenset[str]) -> _Stepper:
     rows = {node: operand(Region.ROW, i) for i, node in enumerate([*moving, TIME, symbol("step"), *shared])}
     rhs = substitute(rhs, rows)
     methods = [steps.exponential] if exact else [steps.explicit, steps.rosenbrock]
-    addresses = [address for method in methods for address in _compiled_step(method, rhs, len(moving), len(shared))]
+    addresses = [address for method in methods for address in _compiled_step(method, rhs, moving, len(shared))]
     return _Stepper(moving, shared, [*addresses, 0, 0][:4])
 
 
@@ -177,7 +178,7 @@ class _Arm:
         listed_at = first_result + len(reported) * np.arange(len(times))
         events.append(np.stack(np.broadcast_arrays(kind, listed_at, nodes.tape.constant(times).places, 0), -1))
         lanes = stepping.BLOCK if self.risk is None else LANES
-        blocks, width = -(-nodes.padded // lanes), (len(stepper.moving) + 2) * lanes + 4
+        blocks, width = -(-nodes.padded // lanes), (len(stepper.moving) + 2) * stepping.BLOCK + 4
         n_steps = n_events + 1 if stepper.methods[2] == 0 else 200 + 20 * n_events
         capacity = 8 + (min(n_steps * width, _RECORD_BUDGET // blocks) // 8 * 8 if self.risk is None else 0)
         header = [
@@ -188,22 +189,24 @@ class _Arm:
         ]
         return np.concatenate([header, inputs.astype(np.int64), *(part.ravel() for part in events), results.ravel()])
 
-    def record(self, forward: Any, reverse: Any, operands: Ints) -> None:
+    def record(self, driver: Any, operands: Ints) -> None:
         count = self.nodes.padded
-        self.nodes.tape.instructions.append(Instruction(forward.address, reverse.address, operands, 1, count, count))
+        self.nodes.tape.instructions.append(Instruction(driver.address, driver.address, operands, 1, count, count))
 
     def steady_state(self, initial: Ints, period: float) -> Ints:
+        from admbayes.kernels import periodic  # compiles on first import, so only for those who need it
+
         equations, nodes, n = self.equations, self.nodes, len(initial)
         guess, cycled, result = (nodes.rows(n).places for _ in range(3))
         cycle = self.operands(guess, np.array([self.start + period]), equations.states, cycled, cycle=True)
         accumulating = {g[0] for g in equations.components if len(g) == 1 and equations.jacobian[g[0]][g[0]] is ZERO}
         leak = nodes.tape.constant([1e30 if i in accumulating else 1e-11 for i in range(n)]).places
         inverse = nodes.tape.allocate(Region.SAVED, (), n * n * nodes.padded).offsets
-        header = [n, equations.is_linear, inverse, stepping.solve.address, stepping.solve_adjoint.address]
+        header = [n, equations.is_linear, inverse, stepping.solve.address]
         states = np.stack([initial, leak, guess, cycled, result], -1).ravel()
         risk = -1 if self.risk is None else self.risk.places
         operands = np.concatenate([header, [self.tolerance.places, risk], states, cycle])
-        self.record(periodic.settle, periodic.settle_adjoint, operands)
+        self.record(periodic.settle, operands)
         return result
 
 
@@ -227,5 +230,5 @@ def integrate(
         initial = arm.steady_state(initial, period)
     results = [nodes.rows(len(times)) for _ in equations.observed] if patch is None else patch[0]
     places = np.stack([result.places for result in results], -1)
-    arm.record(stepping.solve, stepping.solve_adjoint, arm.operands(initial, times, equations.observed, places, False))
+    arm.record(stepping.solve, arm.operands(initial, times, equations.observed, places, False))
     return results

@@ -18,7 +18,7 @@ from admbayes.moments.ode import integrate
 from admbayes.moments.regimen import AMOUNT
 from admbayes.moments.superposition import closed_form, superpose
 
-TOLERANCE = 1e-6  # of the ODE solver, per step and relative, unless a fit measures that it needs another
+TOLERANCE = 1e-4  # of the ODE solver, per step and relative, unless a fit measures that it needs another
 _MENDING_TOLERANCE = 1e-9
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from admbayes.analyses.fit import Estimate, Settings
 from admbayes.inference.mode import Mode
-from admbayes.inference.precision import ACCEPTABLE, Choice, Search, anchored, plausible, verified
+from admbayes.inference.precision import ACCEPTABLE, Choice, Search, plausible, verified
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.population import PopulationLikelihood
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from admbayes.analyses.population.analysis import Analysis
 
 _TARGET_FOR_SAMPLING, _TARGET_FOR_OPTIMUM = 0.06, 0.02
-_SAMPLING_TOLERANCES = (1e-4, 1e-5, 1e-6)
+_SAMPLING_TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6)
 _POINTS = 24
 _ATTEMPTS = 3
 
@@ -85,14 +85,14 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
     once, target = replace(settings, restarts=1), _TARGET_FOR_SAMPLING
 
     def chosen(points: Floats) -> Choice:
-        return anchored(Search(likelihood, points, anchored=True).cheapest(target, _SAMPLING_TOLERANCES), points)
+        return Search(likelihood, points, anchoring=True).cheapest(target, _SAMPLING_TOLERANCES)
 
     # The starting rule's mode may be well off, and an anchor is only good near its centre.
     for _ in range(_ATTEMPTS):
         points = _around(analysis, "nuts", mode)
         choice = chosen(points)
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
-        if np.all(np.abs(mode.values - points[0]) <= np.array(choice.used.reach) / 8):
+        if np.all(np.abs(mode.values - points[0]) <= points.std(axis=0)):
             break
 
     for attempt in range(_ATTEMPTS):

@@ -53,7 +53,9 @@ def test_the_posterior_is_the_exact_one(y, se, scale):
     fit = pooled(y, se, priors={"tau": Prior("HalfNormal", sigma=scale)}).fit(seed=1, progress=False)
     table = fit.summary()
     assert not fit.warnings
-    errors = (table["estimate"] - list(exact_pooled(y, se, scale)[:2])) / table["sd"] * np.sqrt(table["ess_bulk"])
+    # Bulk ESS works on ranks, so it understates the Monte Carlo error of a skewed quantity's mean.
+    mcse = array_stats.mcse(fit.chains.values[..., :2], chain_axis=0, draw_axis=1, method="mean")
+    errors = (table["estimate"] - list(exact_pooled(y, se, scale)[:2])) / mcse
     assert errors.abs().max() < 4
 
 

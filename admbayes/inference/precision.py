@@ -7,6 +7,7 @@ posterior mean moves by more than that SD, in units of its own SD.
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from admbayes.likelihood.population import PopulationLikelihood, Precision, fine
 
 MOST_NODES = 32_768  # of a rule to fit with
 MOST_CHECKING_NODES = 270_000
-ACCEPTABLE = 0.15  # the error's SD over the posterior
+ACCEPTABLE = 0.15  # how far a posterior mean may be moved, in posterior SDs
+_MOST_ERROR = 0.5  # the error's SD over the posterior, beyond which weights no longer show what it moves
 _MOST_PRODUCT_DIMENSIONS = 6
 _CHECKED_DRAWS = 200
 _SPARE_WORK = 30_000  # nodes in all, below which a finer rule costs too little to matter
@@ -109,7 +111,7 @@ class Search:
                 if own[name] >= min(worst, max(target / 2, worst / 4)):
                     if _more(_more(count)) > MAX_NODES_PER_DIMENSION:
                         return best
-                    counts[name] = count + 1 if own[name] < 3 * target and count < 8 else _more(count)
+                    counts[name] = count + max(1, count // 3) if own[name] < 3 * target else _more(count)
 
     def _alternatives(self, below: int) -> Iterator[Rule]:
         rules = [*(Sobol(2**power) for power in range(7, 16)), *map(SparseGrid, range(3, 8))]
@@ -150,13 +152,22 @@ def plausible(likelihood: PopulationLikelihood, precision: Precision, draws: Flo
     return draws[best[np.isfinite(values[best])]]
 
 
-def verified(likelihood: PopulationLikelihood, choice: Choice, draws: Floats) -> tuple[float, float, bool]:
-    """Over posterior draws: the SD of the log weights towards the finer precision, their Pareto k, and a verdict."""
+class Check(NamedTuple):
+    error: float  # the SD of the log weights
+    shift: float  # of the mean that they move most, in its SDs
+    k: float
+    passed: bool
+
+
+def verified(likelihood: PopulationLikelihood, choice: Choice, draws: Floats) -> Check:
+    """Reweight posterior draws to the finer precision, and see what moves."""
     some = draws[np.linspace(0, len(draws) - 1, min(_CHECKED_DRAWS, len(draws))).astype(int)]
     fine, used = (likelihood.program(precision).terms(some).sum(axis=1) for precision in (choice.finer, choice.used))
     misses = fine - used
     if np.isfinite(misses).mean() < 0.98:
-        return math.inf, math.inf, False
-    error, k = float(misses[np.isfinite(misses)].std()), psis(misses)[1]
+        return Check(math.inf, math.inf, math.inf, False)
+    error, (logs, k) = float(misses[np.isfinite(misses)].std()), psis(misses)
+    shift = float(np.max(np.abs(np.exp(logs) @ some - some.mean(axis=0)) / np.maximum(some.std(axis=0), 1e-300)))
     # The shape of a tail of weights that are all but equal says nothing.
-    return error, k, error <= ACCEPTABLE and (k < RELIABLE_K or error <= ACCEPTABLE / 2 or len(some) < 100)
+    reliable = error <= ACCEPTABLE or (k < RELIABLE_K and error <= _MOST_ERROR)
+    return Check(error, shift, k, reliable and shift <= ACCEPTABLE)

@@ -108,7 +108,13 @@ class ProductGrid(GaussHermite):
     """The product rule of "auto". A dimension that needs many nodes is not smooth, and gets trapezoids instead."""
 
     def _points(self, dimensions: tuple[str, ...]) -> tuple[Floats, Floats]:
-        return _product([(hermite if x <= MOST_HERMITE_NODES else _trapezoid)(x) for x in self.counts(dimensions)])
+        z, weights = _product(
+            [(hermite if x <= MOST_HERMITE_NODES else _trapezoid)(x) for x in self.counts(dimensions)]
+        )
+        # The corners cost as much as the centre. What is dropped shrinks as the rule grows, so its error is measured too.
+        ordered = np.sort(weights)
+        kept = weights >= ordered[np.searchsorted(np.cumsum(ordered), 1 / len(weights) ** 2)] * (1 - 1e-9)
+        return z[:, kept], weights[kept] / weights[kept].sum()
 
     def __repr__(self) -> str:
         smooth = all(count <= MOST_HERMITE_NODES for _, count in self.nodes)

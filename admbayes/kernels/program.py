@@ -140,15 +140,22 @@ class Program:
         gradient, tapes = np.empty(self.n_values), (0, self.n_tapes) if tape is None else (tape, tape + 1)
         return self._call(*tapes, self._stack(values)[0], gradient, np.empty(self.n_terms), None), gradient
 
-    def overwrite(self, table: Ref, row: Floats) -> None:
-        self.table.arrays[_CONSTANTS][int(table.offsets) :][: len(row)] = row
+    def probe(self, values: Floats, tables: Sequence[Ref] = (), rows: Floats | None = None) -> list[Floats]:
+        """Each probed array in turn, behind the leading axes of `values`. A row adds a last axis of nodes.
 
-    def probe(self, values: Floats) -> list[Floats]:
-        """Each probed array in turn, behind the leading axes of `values`. A row adds a last axis of nodes."""
+        `rows[i]`, which is (table, node), overwrites `tables` for value vector i: then use one thread at a time.
+        """
         stack, terms = self._stack(values), np.empty(self.n_terms)
         ends = np.cumsum([0, *(int(np.prod(shape)) for shape in self._shapes)])
         flat = np.empty((len(stack), ends[-1]))
-        for row, result in zip(stack, flat, strict=True):
-            self._call(0, self.n_tapes, row, None, terms, result)
+        # A small arm is solved in a few microseconds, so the loop does nothing that can be done outside it.
+        starts = np.array([int(table.offsets) for table in tables], int)[:, None]
+        places = starts + np.arange(0 if rows is None else rows.shape[-1])
+        sources, targets = ((x.ctypes.data + x.strides[0] * np.arange(len(x))).tolist() for x in (stack, flat))
+        spare = terms.ctypes.data
+        for i, (source, target) in enumerate(zip(sources, targets, strict=True)):
+            if rows is not None:
+                self.table.arrays[_CONSTANTS][places] = rows[i]
+            _run.ctypes(self.table.address, 0, self.n_tapes, source, 0, spare, target)
         spans = zip(ends[:-1], ends[1:], self._shapes, strict=True)
         return [flat[:, start:end].reshape(values.shape[:-1] + shape) for start, end, shape in spans]

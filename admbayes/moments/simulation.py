@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from admbayes.integration.nodes import NodeSet, sampled_subjects
-from admbayes.kernels.batches import BatchProgram
 from admbayes.kernels.loop import LANES
 from admbayes.kernels.native import Floats
+from admbayes.kernels.program import Program
 from admbayes.kernels.tape import Constants, Tape, bind
 from admbayes.model.expression import Expr
 from admbayes.model.residuals import moments, sample
@@ -57,7 +57,7 @@ class Simulator:
             tape.probes += [(place, self._size) for place in places]
             self._grids.append(series.exposure and exposure_grid(series.exposure, arm.design.doses))
         subjects.finish()
-        self._tables, self._program = subjects.tables, BatchProgram([tape], tape.constants, arm.layout.n_values)
+        self._tables, self._program = subjects.tables, Program([tape], tape.constants, arm.layout.n_values)
 
     def __call__(self, values: Floats, rng: np.random.Generator, noise: np.random.Generator | None = None) -> Simulated:
         """New subjects for every value vector. Residual errors come from `noise`, if it is given."""
@@ -83,7 +83,7 @@ class Simulator:
             rows = np.empty((len(draw), len(columns), self._size))
             for index, column in enumerate(columns):
                 rows[:, index] = column[draw[:, None] % len(column), places[block] % self.count]
-            probed = self._program.probe_each(stack[draw], list(self._tables.values()), rows)
+            probed = self._program.probe(stack[draw], list(self._tables.values()), rows)
             yield [part.mT[places[block] < self.count] for part in probed]
 
     def _rows(self, values: Floats, subjects: NodeSet, rng: np.random.Generator | None) -> tuple[Floats, Floats]:

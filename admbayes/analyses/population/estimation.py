@@ -15,7 +15,7 @@ from admbayes.likelihood.population import PopulationLikelihood
 if TYPE_CHECKING:
     from admbayes.analyses.population.analysis import Analysis
 
-_TARGET_FOR_SAMPLING, _TARGET_FOR_OPTIMUM = 0.06, 0.02
+_TARGET_FOR_SAMPLING, _TARGET_FOR_OPTIMUM = 0.1, 0.02
 _SAMPLING_TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6)
 _POINTS = 24
 _ATTEMPTS = 3
@@ -82,7 +82,9 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
 def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
     likelihood = analysis.likelihood_for("nuts")
     mode = analysis._find_mode(analysis.problem(), settings)
-    once, target = replace(settings, restarts=1), _TARGET_FOR_SAMPLING
+    # An error that is spread over many values moves each of them less.
+    target = _TARGET_FOR_SAMPLING * float(np.clip(np.sqrt(len(mode.values) / 8), 1, 2.5))
+    once = replace(settings, restarts=1)
 
     def chosen(points: Floats) -> Choice:
         return Search(likelihood, points, anchoring=True).cheapest(target, _SAMPLING_TOLERANCES)
@@ -97,19 +99,23 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
 
     for attempt in range(_ATTEMPTS):
         chains = analysis._sample(mode.problem, mode, settings)
-        error, k, passed = verified(likelihood, choice, chains.flat)
-        if passed or chains.interrupted or attempt == _ATTEMPTS - 1:
+        check = verified(likelihood, choice, chains.flat)
+        if check.passed or chains.interrupted or attempt == _ATTEMPTS - 1:
             break
-        target /= 2
+        target = min(target, check.error) / 3
         spaced = chains.flat[np.linspace(0, len(chains.flat) - 1, 2 * _POINTS).astype(int)]
         refined = chosen(np.vstack([np.median(chains.flat, axis=0), spaced]))
-        if refined.error > error:
+        if refined.error > check.error:
             break
         choice = refined
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
-    choice = replace(choice, error=error)
-    notes = (*likelihood.notes, _report(likelihood, choice, f" over the posterior (Pareto k {k:.2f})"))
-    return Estimate(mode.problem, mode, chains, None, notes, () if passed else _too_coarse(choice), _state(choice))
+    choice = replace(choice, error=check.error)
+    said = f" over the posterior and moves no mean by more than {check.shift:.2f} SD (Pareto k {check.k:.2f})"
+    notes, warnings = (
+        (*likelihood.notes, _report(likelihood, choice, said)),
+        () if check.passed else _too_coarse(choice),
+    )
+    return Estimate(mode.problem, mode, chains, None, notes, warnings, _state(choice))
 
 
 def estimate(analysis: "Analysis", settings: Settings) -> Estimate:

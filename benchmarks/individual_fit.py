@@ -38,9 +38,9 @@ def fit_individuals(y, predict, noise, start, n_etas, nodes):
         density -= ((eta / np.exp(p[-n_etas:])) ** 2).sum(axis=2) / 2 + p[-n_etas:].sum()
         return -(logsumexp(density + log_weights, axis=1) + np.log(np.linalg.det(root))).mean()
 
-    p, options = np.array(start, float), {"gtol": 1e-4}
-    for _ in range(2):
+    p = np.array(start, float)
+    bounds = [(None, None)] * (len(p) - n_etas) + [(np.log(0.01), None)] * n_etas
+    for tolerance in (1e-4, 1e-8):
         modes = adapted(p, modes, 8)[0]
-        result = minimize(loss, p, method="BFGS", options=options | {"hess_inv0": 0.02 * np.eye(len(p))})
-        p = result.x
+        p = minimize(loss, p, method="SLSQP", bounds=bounds, tol=tolerance).x
     return p

@@ -92,9 +92,9 @@ def one_into_two(rng):
         def predict(p, eta, times=times):
             return compartments(p[:-3], eta, np.array(times))
 
-        p = fit_individuals(y, predict, lambda p, f: np.exp(p[-3]) * f, [*start, -1.7, -1.4, -1.8], 2, 4)
+        p = fit_individuals(y, predict, lambda p, f: np.exp(p[-3]) * f, [*start, -1.5, -1.6, -2.2], 2, 3)
         estimates = dict(zip(["tcl", "tv", "tq", "tvp"], p[:-3], strict=False))
-        estimates |= dict(zip(["prop.sd", "sd(eta.cl)", "sd(eta.v)"], np.maximum(np.exp(p[-3:]), 1e-3), strict=True))
+        estimates |= dict(zip(["prop.sd", "sd(eta.cl)", "sd(eta.v)"], np.exp(p[-3:]), strict=True))
         sources.append(adm.Study.from_model(name, model, n=n, times=times, dose=DOSE, estimates=estimates))
     return two, sources
 

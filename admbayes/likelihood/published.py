@@ -1,7 +1,9 @@
 """A published model as evidence: its strata's exact moments, and a score that counts only what it estimated.
 
 The analysis model's moments are mapped to the estimates that the paper's model would have given for them, by one
-scoring step `H^-1 g` on the classic objective. The published estimates are then normal around those, with precision H.
+scoring step `H^-1 g`. The published estimates are then normal around those, with precision H. The score `g` is the
+quadratic function of a subject's data that is nearest to the paper's own likelihood score: with D the slopes of the
+first two moments and G the covariance of their summands under the paper's model, `g = n D' G^-1 (moments - its own)`.
 """
 
 from dataclasses import dataclass, replace
@@ -19,10 +21,14 @@ from admbayes.kernels.tape import Mean, Nodes, Ref
 from admbayes.model.expression import Expr, exp, log, maximum, minimum
 from admbayes.model.roles import roles
 from admbayes.moments.design import Design, series_of
+from admbayes.moments.forms import covariance_of_forms
 from admbayes.moments.layout import Layout
 from admbayes.moments.observations import Observations, covariance
-from admbayes.moments.population import MomentProgram, fine_rule
+from admbayes.moments.population import MomentProgram, fine_rule, node_moments
 from admbayes.moments.subjects import Arm
+
+_MOST_PAIRED_ROWS = 16
+_ON_BOUNDARY = 0.04  # the precision of an SD's log when its variance is a tenth of its own standard error
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,7 @@ class Publication:
         series = tuple(replace(x, output=source.own_names.get(x.output, x.output)) for x in series_of(source))
         designs = [Design(source.own_doses, series, stratum.population, source.occasions) for stratum in self.strata]
         arms = [Arm(self._layout, design) for design in designs]
+        self._arms = arms
         rule = fine_rule(arms, max(2_048, 60_000 // len(arms)))
         self._program = MomentProgram([(arm, 0) for arm in arms], rule, 1e-8, full=True)
         found = self._program(self._layout.start())
@@ -79,19 +86,23 @@ class Publication:
         units = np.where(is_sd, start[self._program.inputs], 1.0)  # an SD moves in proportion to itself
         precision, cubes, of_means, of_products = np.zeros((len(slots),) * 2), np.zeros((2, len(slots))), [], []
         slopes = self._program.slopes(start, 1e-4 * np.where(start, np.abs(start), 1e-2))
-        for stratum, matrix, slope in zip(self.strata, self.covariances, slopes, strict=True):
-            inverse, of_mean = np.linalg.inv(matrix), slope.mean * units[:, None]
-            relative = inverse @ (np.asarray(slope.covariance) * units[:, None, None])
-            of_means.append(stratum.n * of_mean @ inverse)
-            of_products.append(stratum.n / 2 * relative @ inverse)
-            precision += of_means[-1] @ of_mean.T + stratum.n / 2 * np.einsum("ist,jts->ij", relative, relative)
+        for arm, stratum, matrix, slope in zip(self._arms, self.strata, self.covariances, slopes, strict=True):
+            of_mean, of_matrix = slope.mean * units[:, None], np.asarray(slope.covariance) * units[:, None, None]
+            linear, quadratic = _forms(matrix, of_matrix)
+            spread = covariance_of_forms(node_moments(arm, 0, fine_rule([arm], 700), start), linear, quadratic)
+            response = of_mean @ linear.T + np.tensordot(of_matrix, quadratic, ((1, 2), (1, 2)))
+            weights = stratum.n * response @ _inverse(spread, 1e-10)[0]
+            of_means.append(weights @ linear)
+            of_products.append(np.tensordot(weights, quadratic, 1))
+            precision += weights @ response.T
+            relative = np.linalg.solve(matrix, of_matrix)
             square = relative @ relative
             cubes += stratum.n * np.array([np.einsum("ist,its->i", square, relative), np.einsum("iss->i", square)])
 
-        scale = np.sqrt(np.maximum(np.diag(precision), 1e-300))
-        values, vectors = np.linalg.eigh(precision / np.outer(scale, scale))
-        kept = values > 1e-8 * values[-1]
-        inverse = (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / np.outer(scale, scale)
+        # A variance that ran to zero solved no score equation: it says "zero or less", and is taken as fixed.
+        solved = ~(is_sd & (np.diag(precision) < _ON_BOUNDARY))
+        precision *= np.outer(solved, solved)
+        inverse, rank = _inverse(precision, 1e-8)
         # A variance that is all of the spread has a chi-square's skew, which the power -1/3 removes. A small share has none.
         share = np.clip(cubes[0] / np.maximum(2 * cubes[1], 1e-300), 0, 1)
         rows, columns = pairs(len(self.means[0]))
@@ -101,14 +112,33 @@ class Publication:
             [inverse @ (part[:, rows, columns] * twice) for part in of_products],
             precision,
             np.where(is_sd, 1 - 4 / 3 * share, np.nan),
-            int(kept.sum()),
-            float(np.log(np.linalg.eigvalsh(precision)[-kept.sum() :].clip(1e-300)).sum()),
+            rank,
+            float(np.log(np.linalg.eigvalsh(precision)[-rank:].clip(1e-300)).sum()),
         )
 
 
 def _correlation(matrix: Floats) -> Floats:
     sd = np.sqrt(np.maximum(np.diag(matrix), 1e-300))
     return matrix / np.outer(sd, sd)
+
+
+def _inverse(matrix: Floats, floor: float) -> tuple[Floats, int]:
+    """The inverse on the directions that a covariance or a precision has, whatever its units, and their number."""
+    scale = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
+    values, vectors = np.linalg.eigh(matrix / np.outer(scale, scale))
+    kept = values > floor * values[-1]
+    return (vectors[:, kept] / values[kept]) @ vectors[:, kept].T / np.outer(scale, scale), int(kept.sum())
+
+
+def _forms(matrix: Floats, slopes: Floats) -> tuple[Floats, Floats]:
+    """The whitened observations and their products. Of very many, only the squares and the classic objective's scores."""
+    size, white = len(matrix), np.linalg.inv(np.linalg.cholesky(matrix))
+    i, j = pairs(size) if size <= _MOST_PAIRED_ROWS else np.diag_indices(size)
+    products = white[i, :, None] * white[j, None]
+    if size > _MOST_PAIRED_ROWS:
+        products = np.concatenate([products, white.T @ white @ slopes @ white.T @ white])
+    quadratic = np.concatenate([np.zeros((size, size, size)), (products + products.swapaxes(1, 2)) / 2])
+    return np.vstack([white, np.zeros((len(products), size))]), quadratic
 
 
 def _difference(predicted: Expr, published: Expr) -> Expr:

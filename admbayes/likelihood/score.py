@@ -13,31 +13,8 @@ from admbayes.kernels.native import Floats
 from admbayes.likelihood.classic import is_joint, row_weights
 from admbayes.likelihood.groups import Group
 from admbayes.likelihood.population import PopulationLikelihood, Precision
+from admbayes.moments.forms import covariance_of_forms
 from admbayes.moments.population import MomentProgram, Moments, NodeMoments, node_moments
-
-
-def _of_one_subject(nodes: NodeMoments, linear: Floats, quadratic: Floats) -> Floats:
-    """`linear` is (parameter, row) and `quadratic` (parameter, row, row)."""
-    w, (count, size) = nodes.weights, linear.shape
-    d = nodes.f - w @ nodes.f
-    bent = (quadratic.reshape(-1, size) @ d.T).reshape(count, size, -1)
-    own = np.einsum("ptt->pt", quadratic)
-    given = linear @ d.T + np.einsum("ptq,qt->pq", bent, d) + own @ nodes.m2.T
-    slope = linear[:, :, None] + 2 * bent
-    flat, products = slope.reshape(count, -1), (nodes.m2.T * w) @ nodes.m2
-    within = (flat * (nodes.m2.T * w).ravel()) @ flat.T
-    if nodes.linked is None:
-        within += 2 * (quadratic * products).reshape(count, -1) @ quadratic.reshape(count, -1).T
-    else:
-        given += np.einsum("pst,qst->pq", quadratic, nodes.linked)
-        within += np.einsum("q,psq,qst,rtq->pr", w, slope, nodes.linked, slope, optimize=True)
-        turned = quadratic[:, None] @ (nodes.linked + nodes.m2[:, :, None] * np.eye(size))
-        within += 2 * np.einsum("q,pqst,rqts->pr", w, turned, turned, optimize=True)
-    if nodes.m3.any() or nodes.k4.any():
-        skew = np.einsum("ptq,qt->pt", slope, nodes.m3 * w[:, None]) @ own.T
-        within += skew + skew.T + (own * (w @ nodes.k4)) @ own.T
-    given -= (given @ w)[:, None]
-    return (given * w) @ given.T + within
 
 
 def _joint_forms(matrix: Floats, slope: Moments, at: np.ndarray) -> tuple[Floats, Floats]:
@@ -64,7 +41,7 @@ def _of_arm(group: Group, nodes: NodeMoments, moments: Moments, slope: Moments) 
     levels = np.unique(n)
     for level, leaving in zip(levels, np.diff(levels, prepend=0), strict=True):
         present = n >= level
-        total += leaving * _of_one_subject(nodes, linear * present, quadratic * np.outer(present, present))
+        total += leaving * covariance_of_forms(nodes, linear * present, quadratic * np.outer(present, present))
     return total
 
 
@@ -83,7 +60,7 @@ def score_covariance(likelihood: PopulationLikelihood, precision: Precision, val
                 total += _of_arm(group, nodes, moments, slope)
             else:
                 forms = _joint_forms(np.asarray(moments.covariance), slope, np.arange(len(moments.mean)))
-                total += group.publication.strata[k].n * _of_one_subject(nodes, *forms)
+                total += group.publication.strata[k].n * covariance_of_forms(nodes, *forms)
         entries.append((total.ravel(), *(x.ravel() for x in np.meshgrid(program.inputs, program.inputs))))
     data, rows, columns = map(np.concatenate, zip(*entries, strict=True))
     return sparse.csr_array((data, (rows, columns)), shape=(len(values),) * 2)

@@ -16,6 +16,7 @@ class NodeSet:
     z: dict[str, Floats]  # standard normal, by random effect
     covariates: dict[str, Floats]
     first_order: bool = False
+    folded: bool = False  # whether some covariates' spread is left to the random effects that they add to
 
 
 def dimensions_of(etas: tuple[str, ...], population: Population | None, covariates: tuple[str, ...]) -> tuple[str, ...]:

@@ -1,8 +1,8 @@
 """A model's equations, cut down to what an arm observes and sorted by how they can be solved."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, fields, replace
-from functools import lru_cache, cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from admbayes.model.expression import (
 from admbayes.model.structure import TIME, Compartment, Output, Structure
 
 OCCASION = symbol("occasion")
-_STEPWISE = {"lt", "le", "eq", "floor", "min", "max", "abs"}
+STEPWISE = {"lt", "le", "eq", "floor", "min", "max", "abs"}
 
 
 def eta_on(occasion: int, name: str) -> Expr:
@@ -55,17 +55,18 @@ def is_shared(expression: Expr) -> bool:
     return all(node.kind in SHARED_KINDS for node in symbols([expression]))
 
 
-def _reading(kind: str, roots: Iterable[Expr]) -> set[Expr]:
+def _reading(roots: Iterable[Expr], names: Collection[Expr]) -> set[Expr]:
+    """The parts of `roots` that depend on any of `names`."""
     found: set[Expr] = set()
     for node in walk(roots):
-        if node.kind == kind or any(arg in found for arg in node.args):
+        if node in names or any(arg in found for arg in node.args):
             found.add(node)
     return found
 
 
 def _tolerant(expression: Expr) -> Expr:
     """An empty compartment may come out of a solver a rounding error below zero, where a root or power has no value."""
-    of_states, new = _reading("state", [expression]), {}
+    of_states, new = _reading([expression], symbols([expression], "state")), {}
     for node in walk([expression]):
         args = [new[arg] for arg in node.args]
         whole = node.op == "pow" and args[1].op == "number" and args[1].value.is_integer()
@@ -119,8 +120,8 @@ class Equations:
     @cached_property
     def is_linear(self) -> bool:
         """Linear in the states, with coefficients and inflows that change only at events."""
-        of_states = _reading("state", self.rhs)
-        stepwise = any(node.op in _STEPWISE for node in of_states)
+        of_states = _reading(self.rhs, self.states)
+        stepwise = any(node.op in STEPWISE for node in of_states)
         constant = not symbols((entry for row in self.jacobian for entry in row), "state")
         return constant and not stepwise and TIME not in symbols(self.switched_rhs)
 

@@ -26,7 +26,7 @@ from admbayes.model.expression import (
     walk,
     where,
 )
-from admbayes.moments.equations import Equations, is_shared
+from admbayes.moments.equations import STEPWISE, Equations, is_shared
 
 type Response = dict[tuple[Expr, int], Expr]
 """The coefficient of `t^p / p! * exp(rate * t)`, by (rate, p)."""
@@ -72,7 +72,7 @@ def _eigenvalues(a: list[list[Expr]]) -> tuple[list[Expr], Expr]:
 
 def _same(a: Expr, b: Expr) -> bool:
     """Whether two rates are one, however they were written."""
-    if a is b or any(node.op in ("lt", "le", "eq", "floor", "min", "max", "abs") for node in walk([a, b])):
+    if a is b or any(node.op in STEPWISE for node in walk([a, b])):
         return a is b
     rng = np.random.default_rng(0)
     x, y = evaluate([a, b], {name: rng.uniform(0.2, 0.9, 3) for name in symbols([a, b])})

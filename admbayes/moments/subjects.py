@@ -1,18 +1,21 @@
 """One arm's subjects on a tape: their parameters, then their states at any times."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 
 from admbayes.errors import InputError
 from admbayes.integration.nodes import NodeSet, dimensions_of, node_set
-from admbayes.integration.rules import Rule
+from admbayes.integration.rules import FirstOrder, Rule
 from admbayes.kernels.native import Floats
 from admbayes.kernels.tape import Nodes, Ref, Tape, bind, is_uniform
-from admbayes.model.expression import ONE, Expr, substitute, symbol, symbols
+from admbayes.model.derivatives import gradient
+from admbayes.model.expression import ONE, ZERO, Expr, sqrt, substitute, symbol, symbols
 from admbayes.model.structure import ARM_DOSE, TIME
 from admbayes.moments.design import Design
 from admbayes.moments.equations import OCCASION, Equations, equations_for
+from admbayes.moments.folding import Fold, folds
 from admbayes.moments.layout import MAX_OCCASIONS, Layout
 from admbayes.moments.ode import integrate
 from admbayes.moments.regimen import AMOUNT
@@ -52,10 +55,15 @@ class Arm:
         self.etas = tuple(sorted(node.name for node in used if node.kind == "z"))
         sizes = {dose.per for dose in design.doses if dose.per}
         self.covariates = tuple(sorted({node.name for node in used if node.kind == "covariate"} | sizes))
+        self.folds: tuple[Fold, ...] = ()
+        if design.population and self.covariates:
+            alone = tuple(x.names[0] for x in structure.eta_blocks if len(x.names) == 1 and x.level == "subject")
+            self.folds = folds(self.equations, design.population, self.covariates, alone, frozenset(sizes))
+        self._unfolded = tuple(name for name in self.covariates if name not in [x.covariate for x in self.folds])
 
     @property
     def dimensions(self) -> tuple[str, ...]:
-        return dimensions_of(self.etas, self.design.population, self.covariates)
+        return dimensions_of(self.etas, self.design.population, self._unfolded)
 
     @property
     def is_stepped(self) -> bool:
@@ -65,7 +73,22 @@ class Arm:
         return bool(equations.states) and not exact and closed_form(equations, self.design.doses) is None
 
     def nodes(self, rule: Rule) -> NodeSet:
-        return node_set(rule, self.etas, self.design.population if self.covariates else None, self.covariates)
+        population = self.design.population if self.covariates else None
+        if isinstance(rule, FirstOrder) or not self.folds:
+            return node_set(rule, self.etas, population, self.covariates)
+        points = node_set(rule, self.etas, population, self._unfolded)
+        medians = {fold.covariate: np.full(len(points.weights), fold.median) for fold in self.folds}
+        return replace(points, covariates=points.covariates | medians, folded=True)
+
+    def folded_replacements(self) -> tuple[tuple[Expr, Expr], ...]:
+        found, extra = dict(self.replacements), dict.fromkeys((fold.eta for fold in self.folds), ZERO)
+        for fold in self.folds:
+            extra[fold.eta] += (substitute([fold.coefficient], found)[0] * symbol("folded", fold.covariate)) ** 2
+        for name, variance in extra.items():
+            eta, z = symbol("eta", name), symbol("z", name)
+            (sd,), (shift,) = gradient(found[eta], [z]), substitute([found[eta]], {z: 0})
+            found[eta] = shift + sqrt(sd * sd + variance) * z
+        return tuple(found.items())
 
 
 class Subjects:
@@ -98,6 +121,8 @@ class Subjects:
             row = self.spread * self.points.z[name.name] if name.kind == "z" else self.points.covariates[name.name]
             self.tables[name] = self.nodes.table(row)
             return self.tables[name]
+        if name.kind == "folded":
+            return self.nodes.tape.constant(next(fold.sd for fold in self.arm.folds if fold.covariate == name.name))
         if name is AMOUNT:
             return self.nodes.tape.constant(self.arm.first_amount)
         return self.nodes.tape.input(self.arm.layout.position(name, self.source))
@@ -106,9 +131,10 @@ class Subjects:
         tape, wanted = self.nodes.tape, self.nodes.wanted
         later = tape.instructions[self._first_instruction :]
         del tape.instructions[self._first_instruction :]
+        replacements = self.arm.folded_replacements() if self.points.folded else self.arm.replacements
         for uniform in (True, False):
             if group := tuple(expression for expression in wanted if is_uniform(expression) == uniform):
-                resolved, names = _resolved(group, self.arm.replacements)
+                resolved, names = _resolved(group, replacements)
                 arguments = resolved, names, [self._place(name) for name in names]
                 tape.record(bind, arguments, None if uniform else self.nodes, [wanted[x] for x in group])
         tape.instructions += later

@@ -59,12 +59,12 @@ def test_very_variable_subjects():
 
 
 def test_a_rule_that_fails_its_check_is_refined(monkeypatch):
-    monkeypatch.setattr(estimation, "_TARGET_FOR_SAMPLING", 0.6)
+    monkeypatch.setattr(estimation, "_TARGET_FOR_SAMPLING", 50)
     checks = []
     real = estimation.verified
     monkeypatch.setattr(estimation, "verified", lambda *given: checks.append(real(*given)) or checks[-1])
     _, moved = shift(WIDE, [wide_study()], adm.GaussHermite(100))
-    assert [checks[0][2], checks[-1][2]] == [False, True]
+    assert [checks[0].passed, checks[-1].passed] == [False, True]
     assert moved < 0.2
 
 
@@ -94,3 +94,22 @@ def test_a_stepped_dose_rule():
     }
     study = adm.simulate_study(model, "a", n=100, seed=1, **design)
     assert shift(model, [study], adm.Sobol(2**16))[1] < 0.2
+
+
+def test_covariates_that_only_add_to_a_random_effect_take_no_dimension():
+    model = model_of(
+        "tcl <- log(4); tv <- log(25); b <- 0.6; c <- -0.01; s <- 0.1; eta.cl ~ 0.04; eta.v ~ 0.04",
+        """cl <- exp(tcl + eta.cl + c * (X - 50)) * (CRCL / 90)^b * (WT / 70)^0.75
+        v <- exp(tv + eta.v) * WT / 70\n cp <- linCmt()\n cp ~ prop(s)""",
+    )
+    margins = {"WT": adm.LogNormal(mean=75, sd=14), "CRCL": adm.LogNormal(mean=70, sd=30), "X": adm.Normal(10, 15)}
+    objectives = []
+    # A correlation too small to matter keeps the covariates apart.
+    for correlation, dimensions in (({}, 3), ({("CRCL", "X"): 1e-9}, 5)):
+        population = adm.Population(**margins, correlation=correlation)
+        study = adm.Study("a", n=50, times=[1, 6], mean=[3.2, 1.3], sd=[0.9, 0.6], dose=100, population=population)
+        analysis = adm.Analysis(model, [study], integration=adm.GaussHermite(11))
+        likelihood = analysis.likelihood_for("ml")
+        assert len(likelihood.dimensions[0]) == dimensions
+        objectives.append(np.append(*analysis.problem("ml").likelihood(likelihood.layout.start())[:2]))
+    np.testing.assert_allclose(*objectives, rtol=1e-4)

@@ -185,6 +185,8 @@ class _Reader:
     ) -> Study | None:
         layout, statistics = self.layout, self.statistics
         dose, clock, notes = read_dosing(layout, arm_rows, self._clock(arm_rows), self.target.get("dose"))
+        if exposure and clock is None and (window := _EXPOSURE.fullmatch(exposure)):
+            clock = TIME_UNITS.get(window["unit"])  # AUC0-30min must not become 30 of the model's hours
         times = np.zeros(len(rows)) if exposure else self.times[rows]
         if "time_unit" in layout.headers:
             cells = layout.column("time_unit")
@@ -233,8 +235,8 @@ class _Reader:
             "notes": notes + estimated,
         }
         if exposure:
-            kind, window = _window(exposure, clock, dose)
-            study = Study.from_exposure(name, kind, window=window, **described)
+            kind, ends = _window(exposure, clock, dose)
+            study = Study.from_exposure(name, kind, window=ends, **described)
         else:
             study = Study(name, times=times[kept], **described)
         study = study.replace(concerns=(*study.concerns, *concerns)) if concerns else study

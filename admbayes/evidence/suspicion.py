@@ -34,6 +34,7 @@ def suspicions(studies: Sequence[Study], structure: Structure, positive: Mapping
             yield from _pooled_errors(group)
         if output in concentrations and not exposure:
             yield from _out_of_scale(group)
+    yield from _rising_sizes(profiles)
     yield from _uncontrolled(profiles)
 
 
@@ -60,12 +61,6 @@ def _concentrations(structure: Structure) -> dict[str, str]:
 
 
 def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]) -> Iterator[str]:
-    if isinstance(study.output, str) and (rises := np.flatnonzero(study.n[1:] > study.n[:-1])).size:
-        i = rises[0]
-        yield (
-            f"n rises from {study.n[i]:g} to {study.n[i + 1]:g} at time {study.times[i + 1]:g}. Check it: if missing"
-            " values were carried forward, the later means are not those of observed subjects"
-        )
     if study.lloq and study.blq_value is None and (low := study.mean < study.lloq).any():
         yield (
             f"the mean is below the limit of quantification at times {listed(study.times[low])}, so the paper put some"
@@ -86,6 +81,20 @@ def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]
         single = len(study.doses) == 1 and not dose.additional
         if single and instant and target.lag is ZERO and concentrations.get(study.output) == target.name:
             yield from _rising_bolus(study, dose.time)
+
+
+def _rising_sizes(profiles: Mapping[int, Study]) -> Findings:
+    """Once for each paper, whose arms were all analysed in one way."""
+    rising = {i: study for i, study in profiles.items() if (np.diff(study.n) > 0).any()}
+    for arms in _grouped(rising, lambda study: study.name).values():
+        first, study = next(iter(arms.items()))
+        i, others = np.argmax(np.diff(study.n) > 0), len({each.arm for each in arms.values()}) - 1
+        also = f", and in {others} other arm{'s' * (others > 1)}" if others else ""
+        yield (
+            first,
+            f"n rises from {study.n[i]:g} to {study.n[i + 1]:g} at time {study.times[i + 1]:g}{also}. Check it: if"
+            " missing values were carried forward, the later means are not those of observed subjects",
+        )
 
 
 def _rising_bolus(study: Study, start: float) -> Iterator[str]:

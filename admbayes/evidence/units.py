@@ -127,7 +127,7 @@ def convert_study(study: Study, target: Mapping[str, Any]) -> Study:
     for output in dict.fromkeys(study.outputs):
         old, new = value_unit(study.units, output), value_unit(target, output)
         if study.exposure and study.exposure.kind == "auc":
-            scales[output], units["value"] = _area(old, new, study.units.get("time"), units.get("time"), mass)
+            scales[output], units["value"] = _area(study, old, new, target.get("time") or units.get("time"), mass)
             units.pop(output, None)
             new = units["value"]
         else:
@@ -147,13 +147,20 @@ def convert_study(study: Study, target: Mapping[str, Any]) -> Study:
 
 
 def _area(
-    unit: str | None, target: str | None, old_time: str | None, time: str | None, mass: float | None
+    study: Study, unit: str | None, target: str | None, time: str | None, mass: float | None
 ) -> tuple[float, str | None]:
     """The factor and new unit for an AUC, whose `unit` may name its time (ng*h/mL) or leave it to the study's."""
     named = [word for word in re.findall(r"[A-Za-z]+", spelt(unit or "")) if word in _SECONDS]
+    old_time = study.units.get("time")
     if unit is None or not named:
         scale = factor(unit, target, mass) * factor(old_time, time)
         return scale, (target or unit) if unit else None
     time = time or named[0]
+    bounded = study.exposure is not None and (study.exposure.start > 0 or np.isfinite(study.exposure.end))
+    if bounded and old_time is None and factor(named[0], time) != 1:
+        raise InputError(
+            f"its AUC is in {unit}, so its window could be in {named[0]} or in {time}. Write the window like AUC0-24h,"
+            " or give the study's time unit."
+        )
     new = f"{spelt(target)}*{time}" if target else re.sub(rf"\b{named[0]}\b", time, spelt(unit))
     return factor(unit, new, mass), new

@@ -20,6 +20,7 @@ from admbayes.diagnostics.subgroups import subgroup_moments, subgroup_table
 from admbayes.likelihood.population import PopulationLikelihood, Precision
 
 DIAGNOSTIC_DRAWS = 200
+MOST_NAMED = 20
 
 
 class PopulationFit(PredictingFit):
@@ -34,6 +35,16 @@ class PopulationFit(PredictingFit):
     @property
     def likelihood(self) -> PopulationLikelihood:
         return self.analysis.likelihood_for(self.method)
+
+    @property
+    def notes(self) -> list[str]:
+        """How the fitting went, what was left unread, and which papers looked wrong."""
+        studies = self.analysis.studies
+        said = [*super().notes, *studies.table_notes[-MOST_NAMED:]]
+        if names := list(dict.fromkeys(repr(study.name) for study in studies if study.concerns)):
+            more = f" and {len(names) - MOST_NAMED} more" if len(names) > MOST_NAMED else ""
+            said.append(f"Check the data of {', '.join(names[:MOST_NAMED])}{more}. Printing the analysis says why.")
+        return said
 
     @cached_property
     def precision(self) -> Precision:

@@ -167,7 +167,7 @@ def find_dose(
     best = min(enough, key=lambda i: _intensity(arms[i])) if enough.size else int(chances.argmax())
     scenario.flag(arms[best])
     who = {"subject": "a new subject", "new_study": "a new study's mean", "population": "the population's mean"}[level]
-    aim = f"a {100 * probability:g}% chance of the target ({' and '.join(map(str, targets))}) for {who}"
+    aim = f"at least {100 * probability:g}% chance of the target ({' and '.join(map(str, targets))}) for {who}"
     name = f"{labels[best]:g}" if isinstance(labels[best], float) else labels[best]
     opening = f"The lowest dose with {aim} is" if enough.size else f"No dose has {aim}. The nearest is"
     result = Prediction.of(table, scenario, level)

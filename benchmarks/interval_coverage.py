@@ -1,6 +1,6 @@
 """How often 95% intervals hold the truth, under the calibrated likelihood and the classic objective.
 
-    python benchmarks/interval_coverage.py laplace [TRIALS [PROCESSES]]    300 a cell, by Laplace with importance resampling
+    python benchmarks/interval_coverage.py laplace [TRIALS [PROCESSES]]    300 a cell, by Laplace and reweighting
     python benchmarks/interval_coverage.py nuts [TRIALS [PROCESSES]]       100 of four cells, by the default fit
     python benchmarks/interval_coverage.py sandwich [TRIALS [PROCESSES]]   "ml" intervals and the likelihood-ratio test
 

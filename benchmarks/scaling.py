@@ -23,7 +23,8 @@ def measure(count):
     analysis = adm.Analysis(model, studies)
     likelihood, values = analysis.problem().likelihood, analysis.likelihood_for("nuts").layout.start()
     built, gradient = time.perf_counter() - start, timing.seconds_per_call(lambda: likelihood(values))
-    line = f"{count} studies: set-up {built:.1f} s, {len(loop._ADDRESSES)} loops compiled, {gradient * 1e3:.2f} ms a gradient"
+    line = f"{count} studies: set-up {built:.1f} s, {len(loop._ADDRESSES)} loops compiled"
+    line += f", {gradient * 1e3:.2f} ms a gradient"
     if count <= 200:
         start = time.perf_counter()
         fit = analysis.fit(seed=1, progress=False)

@@ -111,7 +111,7 @@ class ProductGrid(GaussHermite):
         z, weights = _product(
             [(hermite if x <= MOST_HERMITE_NODES else _trapezoid)(x) for x in self.counts(dimensions)]
         )
-        # The corners cost as much as the centre. What is dropped shrinks as the rule grows, so its error is measured too.
+        # Corners cost as much as the centre. What is dropped shrinks as the rule grows, so its error is measured too.
         ordered = np.sort(weights)
         kept = weights >= ordered[np.searchsorted(np.cumsum(ordered), 1 / len(weights) ** 2)] * (1 - 1e-9)
         return z[:, kept], weights[kept] / weights[kept].sum()
@@ -176,7 +176,7 @@ class Sobol(Rule):
 
 @dataclass(frozen=True)
 class FirstOrder(Rule):
-    """NONMEM's FO: predictions are taken as linear in the random effects around zero. Covariates are still integrated."""
+    """NONMEM's FO: predictions are linear in the random effects around zero. Covariates are still integrated."""
 
     def _exact(self, dimensions: tuple[str, ...]) -> Rule:
         return GaussHermite(5) if len(dimensions) <= 3 else SparseGrid(3)

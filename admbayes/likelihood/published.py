@@ -103,7 +103,8 @@ class Publication:
         solved = ~(is_sd & (np.diag(precision) < _ON_BOUNDARY))
         precision *= np.outer(solved, solved)
         inverse, rank = _inverse(precision, 1e-8)
-        # A variance that is all of the spread has a chi-square's skew, which the power -1/3 removes. A small share has none.
+        # A variance that is all of the spread has a chi-square's skew, which the power -1/3 removes.
+        # One that is a small share of it has no skew.
         share = np.clip(cubes[0] / np.maximum(2 * cubes[1], 1e-300), 0, 1)
         rows, columns = pairs(len(self.means[0]))
         twice = np.where(rows == columns, 1, 2)
@@ -131,7 +132,7 @@ def _inverse(matrix: Floats, floor: float) -> tuple[Floats, int]:
 
 
 def _forms(matrix: Floats, slopes: Floats) -> tuple[Floats, Floats]:
-    """The whitened observations and their products. Of very many, only the squares and the classic objective's scores."""
+    """The whitened observations and their products; of very many, just the squares and the classic scores."""
     size, white = len(matrix), np.linalg.inv(np.linalg.cholesky(matrix))
     i, j = pairs(size) if size <= _MOST_PAIRED_ROWS else np.diag_indices(size)
     products = white[i, :, None] * white[j, None]

@@ -7,7 +7,7 @@ from admbayes.moments.population import NodeMoments
 
 
 def covariance_of_forms(nodes: NodeMoments, linear: Floats, quadratic: Floats) -> Floats:
-    """The covariance of several `a'(y - mu) + (y - mu)' C (y - mu)`, with `a` as (form, row) and C as (form, row, row)."""
+    """The covariance of several `a'(y - mu) + (y - mu)' C (y - mu)`; `a` is (form, row) and C (form, row, row)."""
     w, (count, size) = nodes.weights, linear.shape
     d = nodes.f - w @ nodes.f
     bent = (quadratic.reshape(-1, size) @ d.T).reshape(count, size, -1)

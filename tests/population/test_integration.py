@@ -85,7 +85,8 @@ def test_a_random_effect_on_a_lag():
 def test_a_stepped_dose_rule():
     model = model_of(
         "tcl <- log(4); v <- 25; s <- 0.1; eta ~ 0.09",
-        "d/dt(central) <- -exp(tcl + eta) / v * central\n f(central) <- ifelse(WT > 80, 1.5, 1)\n cp <- central / v\n cp ~ prop(s)",
+        "d/dt(central) <- -exp(tcl + eta) / v * central\n f(central) <- ifelse(WT > 80, 1.5, 1)\n"
+        "cp <- central / v\n cp ~ prop(s)",
     )
     design = {
         "times": [0.5, 2, 6, 12],

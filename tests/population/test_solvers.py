@@ -190,7 +190,8 @@ OTHERS = {
     ),
     "a Hill exponent on an empty compartment": (
         "k <- 0.4; hill <- 1.7",
-        "d/dt(gut) <- -k * gut\n d/dt(y) <- k * (gut - y)\n d/dt(central) <- 9 * y^hill / (20^hill + y^hill) - k * central",
+        "d/dt(gut) <- -k * gut\n d/dt(y) <- k * (gut - y)\n"
+        "d/dt(central) <- 9 * y^hill / (20^hill + y^hill) - k * central",
     ),
     "an accumulating amount": ("k <- 0.4", "d/dt(gut) <- -k * gut\n d/dt(central) <- k * gut"),
 }

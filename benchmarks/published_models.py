@@ -119,7 +119,13 @@ def main(trials=300, processes=2):
             truth, estimate = np.array([trial[name][:2] for trial in done]).T
             ratio = np.exp(estimate - truth) if name[0] == "t" else (estimate / truth) ** (0.5 if name[0] == "V" else 1)
             low = " (below 90)" * int(resumable.significantly_below_90(percent, len(done)))
-            row = scenario, name.replace("V(", "sd("), len(done), f"{100 * ratio.mean() - 100:+.1f}", f"{percent:.1f}{low}"
+            row = (
+                scenario,
+                name.replace("V(", "sd("),
+                len(done),
+                f"{100 * ratio.mean() - 100:+.1f}",
+                f"{percent:.1f}{low}",
+            )
             print("|", " | ".join(map(str, row)), "|")
 
 

@@ -145,13 +145,6 @@ class Search:
         return self._anchored(replace(best, finer=finer_tolerance(best.finer)) if stepped else best)
 
 
-def plausible(likelihood: PopulationLikelihood, precision: Precision, draws: Floats) -> Floats:
-    """The better three quarters of `draws`. A normal approximation strays where the posterior does not go."""
-    values = np.nan_to_num(likelihood.program(precision).terms(draws).sum(axis=1), nan=-np.inf, neginf=-np.inf)
-    best = np.argsort(-values)[: len(draws) * 3 // 4]
-    return draws[best[np.isfinite(values[best])]]
-
-
 class Check(NamedTuple):
     error: float  # the SD of the log weights
     shift: float  # of the mean that they move most, in its SDs

@@ -31,7 +31,7 @@ from admbayes.moments.equations import STEPWISE, Equations, is_shared
 type Response = dict[tuple[Expr, int], Expr]
 """The coefficient of `t^p / p! * exp(rate * t)`, by (rate, p)."""
 
-_MOST_CANCELLATION = 6e4  # loses five digits of a value and ten of a derivative, at that node alone
+_MOST_CANCELLATION = 1e11  # in a derivative, which keeps five digits; a value keeps at least eight
 
 
 def _frozen(value: Expr) -> Expr:
@@ -151,10 +151,11 @@ def modes_of(equations: Equations) -> Modes | None:
 
     cancellation = ZERO
     for rate in multiplicity:
-        factor = ONE if rate is ZERO else 1 + 1e6 * (abs(rate) < 1e-9)
+        factor, closest = ONE if rate is ZERO else 1 + _MOST_CANCELLATION * (abs(rate) < 1e-9), ONE
         for other, count in multiplicity.items():
             if other is not rate:
-                factor = factor * ((abs(rate) + abs(other)) * abs(over_gap(rate, other))) ** count
-        cancellation = maximum(factor, cancellation)
+                closeness = (abs(rate) + abs(other)) * abs(over_gap(rate, other))
+                factor, closest = factor * closeness**count, maximum(closeness, closest)
+        cancellation = maximum(factor * maximum(closest, 1e3), cancellation)
     risk = _frozen(invalid + 1 - (cancellation < _MOST_CANCELLATION))
     return Modes({part.name: respond(i) for i, part in enumerate(equations.compartments)}, dict(multiplicity), risk)

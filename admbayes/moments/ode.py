@@ -180,7 +180,7 @@ class _Arm:
         lanes = stepping.BLOCK if self.risk is None else LANES
         blocks, width = -(-nodes.padded // lanes), (len(stepper.moving) + 2) * stepping.BLOCK + 4
         n_steps = n_events + 1 if stepper.methods[2] == 0 else 200 + 20 * n_events
-        capacity = 8 + (min(n_steps * width, _RECORD_BUDGET // blocks) // 8 * 8 if self.risk is None else 0)
+        capacity = 8 + min(n_steps * width, _RECORD_BUDGET // blocks) // 8 * 8 * (self.risk is None)
         header = [
             *(first_result + results.size, n, len(stepper.moving) - n, len(stepper.shared), n_events, len(reported)),
             *(lanes, -1 if self.risk is None else self.risk.places),

@@ -7,7 +7,7 @@ import numpy as np
 
 from admbayes.analyses.fit import Estimate, Settings
 from admbayes.inference.mode import Mode
-from admbayes.inference.precision import ACCEPTABLE, Choice, Search, plausible, verified
+from admbayes.inference.precision import ACCEPTABLE, Choice, Search, verified
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.population import PopulationLikelihood
@@ -21,17 +21,17 @@ _POINTS = 24
 _ATTEMPTS = 3
 
 
-def _around(analysis: "Analysis", method: str, mode: Mode) -> Floats:
-    """The mode, then draws around it. Their seed is fixed, so that the rule depends on the problem alone."""
-    draws = mode.draws(_POINTS, np.random.default_rng(0))
-    return np.vstack(
-        [mode.values, plausible(analysis.likelihood_for(method), analysis.starting_precision(method), draws)]
-    )
+def _around(mode: Mode) -> Floats:
+    """The mode, then rough posterior draws. Their seed is fixed, so that the rule depends on the problem alone."""
+    rng = np.random.default_rng(0)
+    draws, log_weights = mode.weighted_draws(6 * _POINTS, rng, nu=5)
+    picked = np.argsort(-(log_weights + rng.gumbel(size=len(draws))))[:_POINTS]  # by weight, without replacement
+    return np.vstack([mode.values, draws[picked[np.isfinite(log_weights[picked])]]])
 
 
 def unanchored_choice(analysis: "Analysis") -> Choice:
     mode = analysis._find_mode(analysis.problem(), Settings("nuts", 0))
-    return Search(analysis.likelihood_for("nuts"), _around(analysis, "nuts", mode)).cheapest(_TARGET_FOR_SAMPLING)
+    return Search(analysis.likelihood_for("nuts"), _around(mode)).cheapest(_TARGET_FOR_SAMPLING)
 
 
 def _state(choice: Choice) -> dict[str, object]:
@@ -59,7 +59,7 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
     mode, target = analysis._find_mode(analysis.problem(method), settings), _TARGET_FOR_OPTIMUM
     start, choice = likelihood.layout.start(), None
     for _ in range(_ATTEMPTS):
-        search = Search(likelihood, np.insert(_around(analysis, method, mode), 1, start, axis=0), exact=2)
+        search = Search(likelihood, np.insert(_around(mode), 1, start, axis=0), exact=2)
         if choice is not None:
             choice = replace(choice, error=search.error(choice.used, choice.finer))
             if choice.error <= 2 * target:
@@ -83,7 +83,7 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
     likelihood = analysis.likelihood_for("nuts")
     mode = analysis._find_mode(analysis.problem(), settings)
     # An error that is spread over many values moves each of them less.
-    target = _TARGET_FOR_SAMPLING * float(np.clip(np.sqrt(len(mode.values) / 8), 1, 2.5))
+    target = _TARGET_FOR_SAMPLING * float(np.clip(np.sqrt(len(mode.values) / 4), 1, 3))
     once = replace(settings, restarts=1)
 
     def chosen(points: Floats) -> Choice:
@@ -91,7 +91,7 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
 
     # The starting rule's mode may be well off, and an anchor is only good near its centre.
     for _ in range(_ATTEMPTS):
-        points = _around(analysis, "nuts", mode)
+        points = _around(mode)
         choice = chosen(points)
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
         if np.all(np.abs(mode.values - points[0]) <= points.std(axis=0)):

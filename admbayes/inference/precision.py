@@ -104,7 +104,9 @@ class Search:
                 return best
             best = Choice(at(rule), at(finer), self.error(at(rule), at(finer)))
             if best.error <= target:
-                return best
+                lighter = (at(ProductGrid(counts, dropped)) for dropped in (1e-4, 1e-6) if self.size(rule) > 100)
+                thinned = (Choice(x, at(finer), self.error(x, at(finer))) for x in lighter)
+                return next((choice for choice in thinned if choice.error <= target), best)
             own = {x: self.error(at(rule), at(ProductGrid(counts | {x: _more(counts[x])}))) for x in counts}
             worst = max(own.values())
             for name, count in list(counts.items()):

@@ -105,15 +105,19 @@ class GaussHermite(Rule):
 
 @dataclass(frozen=True, repr=False)
 class ProductGrid(GaussHermite):
-    """The product rule of "auto". A dimension that needs many nodes is not smooth, and gets trapezoids instead."""
+    """The product rule of "auto". A dimension that needs many nodes is not smooth, and gets trapezoids instead.
+
+    Corners cost as much as the centre, so the lightest nodes are left out, up to a total weight of `dropped`.
+    """
+
+    dropped: float = 1e-11
 
     def _points(self, dimensions: tuple[str, ...]) -> tuple[Floats, Floats]:
         z, weights = _product(
             [(hermite if x <= MOST_HERMITE_NODES else _trapezoid)(x) for x in self.counts(dimensions)]
         )
-        # Corners cost as much as the centre. What is dropped shrinks as the rule grows, so its error is measured too.
         ordered = np.sort(weights)
-        kept = weights >= ordered[np.searchsorted(np.cumsum(ordered), 1 / len(weights) ** 2)] * (1 - 1e-9)
+        kept = weights >= ordered[np.searchsorted(np.cumsum(ordered), self.dropped)] * (1 - 1e-9)
         return z[:, kept], weights[kept] / weights[kept].sum()
 
     def __repr__(self) -> str:

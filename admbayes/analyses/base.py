@@ -16,6 +16,7 @@ import numpy as np
 
 from admbayes.analyses.fit import Estimate, Fit, Settings
 from admbayes.errors import InputError, unknown, warn
+from admbayes.inference.covariance import SIMPLIFY_MODEL, SIMPLIFY_TERMS
 from admbayes.inference.mode import Mode, find_mode
 from admbayes.inference.priors import Prior, as_prior
 from admbayes.inference.problem import Problem
@@ -106,6 +107,10 @@ class BaseAnalysis:
         """The model-implied covariance of the log likelihood's gradient over all values, at `fit.mode.values`, given
         the effects: an array or a SciPy sparse array. None says that the likelihood is a true one."""
         return None
+
+    def _advice(self) -> str:
+        """What to do about parameters that the data cannot tell apart."""
+        return SIMPLIFY_MODEL if hasattr(self, "model") else SIMPLIFY_TERMS
 
     def _observed(self) -> dict[str, "pd.Series"]:
         """The data, for `idata.observed_data`. Each Series has unique text labels; its index's name is the dimension.

@@ -121,7 +121,7 @@ class Fit:
     def information(self) -> Information:
         """R and S at the mode."""
         score = self.analysis._score_covariance(self) if self.method == "ml" else None
-        return Information(self.mode, self.reported, score)
+        return Information(self.mode, self.reported, score, self.analysis._advice())
 
     @cached_property
     def _summary(self) -> pd.DataFrame:
@@ -167,7 +167,7 @@ class Fit:
         if method not in ("sandwich", "r", "s"):
             raise unknown("covariance method", method, ("sandwich", "r", "s"))
         if self.chains is not None:
-            return Covariance.of_posterior(self.chains.flat, self.mode, self.reported)
+            return Covariance.of_posterior(self.chains.flat, self.mode, self.reported, self.analysis._advice())
         covariance = self.information.covariance(method)
         if covariance.failed:
             warn(" ".join(covariance.findings))

@@ -14,7 +14,8 @@ type Report = Callable[[Floats], dict[str, Floats]]
 
 HIGH, EXTREME, ILL_CONDITIONED = 0.95, 0.99, 1000.0
 MOST_LISTED = 10
-SIMPLIFY = (
+SIMPLIFY_TERMS = "If they are one moderator's terms, centre it. Otherwise remove one of them, or merge levels."
+SIMPLIFY_MODEL = (
     "Fix or remove one of them, or use a simpler form, such as a line for an Emax curve with no plateau, "
     "or apparent clearance and volume in place of a bioavailability."
 )
@@ -70,12 +71,13 @@ class Covariance:
     core: Ints
     failures: tuple[str, ...] = ()
     remarks: tuple[str, ...] = ()
+    advice: str = SIMPLIFY_TERMS
 
     @classmethod
-    def of_posterior(cls, values: Floats, mode: Mode, report: Report) -> "Covariance":
+    def of_posterior(cls, values: Floats, mode: Mode, report: Report, advice: str = SIMPLIFY_TERMS) -> "Covariance":
         draws = pd.DataFrame(report(values))
         matrix = pd.DataFrame(np.atleast_2d(np.cov(draws.to_numpy().T)), draws.columns, draws.columns)
-        return cls("posterior", matrix, independent(jacobian(mode, report)))
+        return cls("posterior", matrix, independent(jacobian(mode, report)), advice=advice)
 
     @property
     def failed(self) -> bool:
@@ -127,7 +129,7 @@ class Covariance:
         pairs = sorted(np.argwhere(abs(correlation) > HIGH).tolist(), key=lambda pair: -abs(correlation[*pair]))
         for i, j in pairs[:MOST_LISTED]:
             verdict = (
-                f"{EXTREME}: the model is over-parameterised. {SIMPLIFY}"
+                f"{EXTREME}: the model is over-parameterised. {self.advice}"
                 if abs(correlation[i, j]) > EXTREME
                 else f"{HIGH}: the data barely tell them apart. Consider simplifying before adding to the model."
             )
@@ -140,7 +142,7 @@ class Covariance:
             said.append(
                 f"The condition number is {self.condition_number:,.0f}, over {ILL_CONDITIONED:.0f}: the model is "
                 f"ill-conditioned. The data fix only a combination of "
-                f"{'; and of '.join(direction_in_words(names, direction) for direction in weak)}. {SIMPLIFY}"
+                f"{'; and of '.join(direction_in_words(names, direction) for direction in weak)}. {self.advice}"
             )
         return said
 

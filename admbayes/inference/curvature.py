@@ -1,7 +1,7 @@
 """Second derivatives in the parameters, kept as an arrow matrix so that their cost is linear in the studies."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from admbayes.inference.space import Space
 from admbayes.kernels.native import Floats, Ints
 
 DENSE_UP_TO = 16  # parameters
+WEAK = 1e-4  # an eigenvalue of the scaled Hessian that rounding in its differences may have spoilt
 
 
 @dataclass(frozen=True)
@@ -114,12 +115,16 @@ def _inverse_root(matrices: Floats, gradients: Floats, floor: float) -> Floats:
 
 @dataclass(frozen=True)
 class Curvature:
-    """The Hessian of a loss: among the shared parameters, within each source's own, and across the two."""
+    """The Hessian of a loss: among the shared parameters, within each source's own, and across the two.
+
+    It is `sharp` if it has weak directions, and `sharpened` found each of them to be well curved after all.
+    """
 
     layout: Layout
     shared: Floats
     own: Floats
     cross: Floats
+    sharp: bool = False
 
     @classmethod
     def measure(
@@ -137,6 +142,32 @@ class Curvature:
         own = changes[layout.own, count:] / own_steps[:, None, :]
         cross = changes[layout.own, :count] / shared_steps
         return cls(layout, (shared + shared.T) / 2, (own + own.swapaxes(1, 2)) / 2, cross)
+
+    def sharpened(self, loss: Callable[[Floats], tuple[float, Floats]], point: Floats, scales: Floats) -> "Curvature":
+        """With each weak direction measured again by a long step along it, where the loss is quadratic that far.
+
+        Nearly collinear terms, such as a year and its square, leave a curvature that short steps lose in rounding.
+        """
+        units = np.sqrt(abs(self.shared.diagonal()))
+        if self.own.size or not units.all():
+            return self
+        eigenvalues, vectors = np.linalg.eigh(self.shared / np.outer(units, units))
+        weak = np.flatnonzero(abs(eigenvalues) < WEAK)
+        rotated, directions = np.diag(eigenvalues), vectors / units[:, None]
+        for k in weak[::-1]:
+            move, columns = 1 / np.max(abs(directions[:, k]) / scales), []
+            for length in (0.003 * move, 0.01 * move):
+                (ahead, rise), (behind, fall) = (loss(point + side * length * directions[:, k]) for side in (1, -1))
+                if max(ahead, behind) == np.inf:
+                    return self
+                columns.append((rise - fall) @ directions / (2 * length))
+            near, far = columns
+            if not (far[k] * move**2 > 1 and abs(near[k] - far[k]) < 0.01 * far[k]):
+                return self
+            rotated[k] = rotated[:, k] = far
+        if not len(weak):
+            return self
+        return replace(self, shared=vectors @ rotated @ vectors.T * np.outer(units, units), sharp=True)
 
     def diagonal(self) -> Floats:
         return self.layout.join(self.shared.diagonal(), self.own.diagonal(axis1=1, axis2=2))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from admbayes.kernels.native import compiled
+from admbayes.kernels.native import borrowing
 
 INF = math.inf
 
@@ -89,7 +89,7 @@ FAMILIES = {
 }
 
 
-@compiled
+@borrowing
 def log_density(code: int, a: float, b: float, c: float, d: float, x: float) -> tuple[float, float]:
     """The log density at `x` up to a constant, and its slope. `a` to `d` are the family's numbers, in order."""
     if code == HALF_NORMAL:

@@ -14,14 +14,15 @@ import math
 
 import numpy as np
 
-from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood, pull_through_sds
-from admbayes.kernels.native import Floats, compiled
+from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood
+from admbayes.kernels.native import Floats, borrowing, compiled, evaluate_likelihood, inner
 
 SMALLEST_PIVOT = 0.02  # keeps a Newton step finite where a group's likelihood is not concave
+PROBE = 0.02  # the step of the differences in the effects, in their conditional SDs
 SHALLOW = 0.3  # an eigenvalue of L L' under which a group may have a better mode
 
 
-@compiled
+@inner
 def invert_factors(curvatures: Floats, sds: Floats, inverses: Floats) -> float:
     """Write each group's L^-1, and return the sum of log|L|."""
     groups, width = sds.shape
@@ -47,7 +48,7 @@ def invert_factors(curvatures: Floats, sds: Floats, inverses: Floats) -> float:
     return total
 
 
-@compiled
+@borrowing
 def _newton_step(values: Floats, pull: Floats, sds: Floats, inverses: Floats, step: Floats) -> float:
     """Write the step to the effects' mode, given the gradient `pull` of all but their prior; return its decrement."""
     groups, width = sds.shape
@@ -67,7 +68,7 @@ def _newton_step(values: Floats, pull: Floats, sds: Floats, inverses: Floats, st
     return decrement
 
 
-@compiled
+@inner
 def _joint(table: int, values: Floats, step: Floats, length: float, sds: Floats, moved: Floats, pull: Floats) -> float:
     """The log likelihood less a'a / 2, `length` along `step`. Writes that place and the likelihood's gradient."""
     for i in range(len(values)):
@@ -82,13 +83,14 @@ def _joint(table: int, values: Floats, step: Floats, length: float, sds: Floats,
     return total
 
 
-@compiled
+@inner
 def _measure(table: int, values: Floats, pull: Floats, sds: Floats, inverses: Floats, curvatures: Floats) -> None:
     groups, width = sds.shape
     size = len(values)
-    first, moved, pulled = size - groups * width, np.empty(size), np.empty(size)
+    first, step, moved, pulled = size - groups * width, np.empty(size), np.empty(size), np.empty(size)
     for j in range(width):
-        step = np.zeros(size)
+        for i in range(size):
+            step[i] = 0.0
         for s in range(groups):
             step[first + s * width + j] = 3e-5 * sds[s, j] * inverses[s, j, j]
         _joint(table, values, step, 1.0, sds, moved, pulled)
@@ -99,19 +101,21 @@ def _measure(table: int, values: Floats, pull: Floats, sds: Floats, inverses: Fl
                 curvatures[s, i, j] = curvatures[s, j, i] = slope
 
 
-@compiled
-def _settle(table: int, values: Floats, pull: Floats, sds: Floats, curvatures: Floats, inverses: Floats) -> float:
+@inner
+def _settle(
+    table: int, values: Floats, pull: Floats, sds: Floats, curvatures: Floats, inverses: Floats, rough: bool
+) -> float:
     """Move the effects to their mode, by Newton steps that keep the old curvature for as long as it works."""
     size = len(values)
     step, moved, pulled = np.zeros(size), np.empty(size), np.empty(size)
     total = _joint(table, values, step, 0.0, sds, moved, pull)
-    if sds.size == 0 or not math.isfinite(total):
+    if not math.isfinite(total):
         return total
     invert_factors(curvatures, sds, inverses)
     previous, measured_at = math.inf, math.inf
-    for _ in range(100):
+    for _ in range(1 if rough else 100):
         decrement = _newton_step(values, pull, sds, inverses, step)
-        if decrement > 0.05 * previous or (decrement < 1e-11 and measured_at > 1e-10):
+        if not rough and (decrement > 0.05 * previous or (decrement < 1e-11 and measured_at > 1e-10)):
             _measure(table, values, pull, sds, inverses, curvatures)
             invert_factors(curvatures, sds, inverses)
             decrement = measured_at = _newton_step(values, pull, sds, inverses, step)
@@ -137,91 +141,79 @@ def _settle(table: int, values: Floats, pull: Floats, sds: Floats, curvatures: F
 
 
 @compiled
-def _diagonalise(matrix: Floats, vectors: Floats) -> None:
-    """Jacobi's rotations, in place. The matrices are tiny, and LAPACK would cost every fit SciPy's import."""
-    width = len(matrix)
-    for _ in range(12):
-        for p in range(width):
-            for q in range(p):
-                if matrix[p, q] ** 2 > 1e-30 * abs(matrix[p, p] * matrix[q, q]):
-                    angle = 0.5 * math.atan(2 * matrix[p, q] / (matrix[p, p] - matrix[q, q]))
-                    c, s = math.cos(angle), math.sin(angle)
-                    for i in range(width):
-                        a, b = matrix[i, p], matrix[i, q]
-                        matrix[i, p], matrix[i, q] = c * a + s * b, c * b - s * a
-                        a, b = vectors[i, p], vectors[i, q]
-                        vectors[i, p], vectors[i, q] = c * a + s * b, c * b - s * a
-                    for i in range(width):
-                        a, b = matrix[p, i], matrix[q, i]
-                        matrix[p, i], matrix[q, i] = c * a + s * b, c * b - s * a
-                    matrix[p, q] = matrix[q, p] = 0.0
+def _conditional_mode(
+    table: int, point: Floats, values: Floats, curvatures: Floats, inverses: Floats, pulls: Floats, rough: bool
+) -> float:
+    """The joint log density there. The rows of `pulls` get the slopes of the parameters, and the gradients of their log
+    prior and of the likelihood."""
+    total = constrain(table, point, values, pulls[0], pulls[1])
+    return total + _settle(table, values, pulls[2], effect_sds(table, values), curvatures, inverses, rough)
 
 
 @compiled
-def _log_factors(curvatures: Floats, sds: Floats, directions: Floats, by_log_sd: Floats) -> float:
-    """The sum of log|L|, levelled off. Writes the directions along which it reads H, and minus its slope in log S."""
-    groups, width = sds.shape
-    matrix, vectors, total = np.empty((width, width)), np.empty((width, width)), 0.0
-    for s in range(groups):
-        for i in range(width):
-            for j in range(width):
-                matrix[i, j], vectors[i, j] = sds[s, i] * curvatures[s, i, j] * sds[s, j], 1.0 * (i == j)
-        _diagonalise(matrix, vectors)
-        for k in range(width):
-            x = max(1 + matrix[k, k], 0.0)
-            log, slope = (math.log(x), 1 / x) if x >= 1 else (x**7 * (8 / 7 - 7 / 8 * x) - 15 / 56, x**6 * (8 - 7 * x))
-            total += 0.5 * log
-            for j in range(width):
-                directions[k, s, j] = sds[s, j] * vectors[j, k] * math.sqrt(slope)
-                by_log_sd[j] -= slope * matrix[k, k] * vectors[j, k] ** 2
-    return total
-
-
-@compiled
-def _marginal(table: int, point: Floats, values: Floats, curvatures: Floats, gradient: Floats) -> float:
-    """`values` and `curvatures` come in as a first guess, and leave as they are at the effects' mode."""
-    first, size = len(point), len(values)
-    slopes, pull = np.empty(first), np.empty(size)
-    total = constrain(table, point, values, slopes, gradient)
-    sds = effect_sds(table, values)
-    groups, width = sds.shape
-    inverses = np.empty((groups, width, width))
-    total += _settle(table, values, pull, sds, curvatures, inverses)
-    if sds.size > 0 and math.isfinite(total):
-        directions, by_log_sd = np.empty((width, groups, width)), np.zeros(width)
-        total -= _log_factors(curvatures, sds, directions, by_log_sd)
-        # Second differences along those directions add up to the gradient of -2 log|L|. Their first differences
-        # replace H's own short ones in log|L|, which would pass on the likelihood's rounding, much magnified.
-        moved, pulled, whole, length = np.empty(size), np.empty(size), pull.copy(), 0.02
-        for k in range(width):
-            step = np.zeros(size)
-            for s in range(groups):
-                for j in range(width):
-                    step[first + s * width + j] = directions[k, s, j]
-                    for i in range(width):
-                        total += 0.5 * directions[k, s, i] * curvatures[s, i, j] * directions[k, s, j]
-            for side in (-length, length):
-                _joint(table, values, step, side, sds, moved, pulled)
-                for i in range(size):
-                    whole[i] += 0.5 * (pulled[i] - pull[i]) / length**2
-                    total += 0.25 * step[i] * pulled[i] / side
-        # That gradient also pulls on the effects, whose mode moves with the parameters.
-        step = np.empty(size)
-        length = 1e-5 / math.sqrt(_newton_step(values, whole, sds, inverses, step) + 1e-10)
-        _joint(table, values, step, length, sds, moved, pulled)
-        for i in range(first):
-            pull[i] = whole[i] + (pulled[i] - pull[i]) / length
-        for s in range(groups):
-            for j in range(width):
-                at = first + s * width + j
-                if sds[s, j] > 0:
-                    by_log_sd[j] += values[at] * (values[at] + 2 * step[at]) / sds[s, j] ** 2
-        pull_through_sds(table, values, by_log_sd, pull)
-    for i in range(first):
+def _plain(table: int, point: Floats, values: Floats, gradient: Floats) -> float:
+    """The loss of a problem with no effects, which is spared compiling all the rest."""
+    slopes, pull = np.empty(len(point)), np.empty(len(values))
+    total = constrain(table, point, values, slopes, gradient) + log_likelihood(table, values, pull)
+    for i in range(len(gradient)):
         gradient[i] = -(gradient[i] + pull[i] * slopes[i])
         if not math.isfinite(gradient[i]):
             return math.inf
     return -total if math.isfinite(total) else math.inf
+
+
+def _gradients(space: Space, values: Floats, moves: Floats) -> Floats:
+    """The likelihood's gradient after each of `moves` of the effects."""
+    likelihood, places = space.problem.likelihood, values[None].repeat(len(moves), axis=0)
+    places[:, space.size :] += moves
+    gradients, terms = np.empty_like(places), np.empty(likelihood.n_terms)
+    for place, gradient in zip(places, gradients, strict=True):
+        evaluate_likelihood(likelihood.function, likelihood.table.address, place, gradient, terms)
+    return gradients
+
+
+@np.errstate(all="ignore")
+def _marginal(
+    space: Space, point: Floats, values: Floats, curvatures: Floats, rough: bool = False
+) -> tuple[float, Floats, float]:
+    """The loss, its gradient, and the least eigenvalue of any L L'. `values` and `curvatures` come in as a first guess,
+    and leave as they are at the effects' mode.
+
+    If `rough`, H is taken as constant and the effects take one step: two calls of the likelihood, not about twenty.
+    """
+    first, width, failure = space.size, space.shape[1], (math.inf, np.zeros(space.size), 1.0)
+    if not curvatures.size:
+        return _plain(space.table.address, point, values, failure[1]), failure[1], 1.0
+    inverses, pulls = np.empty_like(curvatures), np.empty((3, len(values)))
+    total = _conditional_mode(space.table.address, point, values, curvatures, inverses, pulls, rough)
+    sds, pull = space.effect_sds(values), pulls[2]
+    scaled = curvatures * sds[:, :, None] * sds[:, None, :]
+    if not math.isfinite(total + scaled.sum()):
+        return failure
+    excess, vectors = np.linalg.eigh(scaled)
+    low, high = np.minimum(np.maximum(1 + excess, 0.0), 1.0), np.maximum(1 + excess, 1.0)
+    rates = low**6 * (8 - 7 * low) / high  # the slope of the levelled log
+    total -= 0.5 * (np.log(high) + low**7 * (8 / 7 - 7 / 8 * low) - 15 / 56).sum()
+    standard = values[first:].reshape(sds.shape) / np.where(sds > 0, sds, math.inf)
+    by_log_sd = (standard * standard).sum(axis=0) - np.einsum("sk,sjk->j", rates * excess, vectors * vectors)
+    if not rough:
+        # Second differences along these directions add up to the gradient of -2 log|L|. Their first differences
+        # replace H's own short ones in log|L|, which would pass on the likelihood's rounding, much magnified.
+        moves = (sds[:, :, None] * vectors * np.sqrt(rates)[:, None, :]).reshape(-1, width).T
+        sides = _gradients(space, values, PROBE * np.concatenate([moves, -moves]))
+        total += 0.5 * (rates * excess).sum() + 0.25 / PROBE * np.vdot(
+            moves, (sides[:width] - sides[width:])[:, first:]
+        )
+        whole = pull + 0.5 / PROBE**2 * (sides - pull).sum(axis=0)
+        # That gradient also pulls on the effects, whose mode moves with the parameters.
+        white = inverses @ (sds * whole[first:].reshape(sds.shape) - standard)[:, :, None]
+        step, length = (inverses * white).sum(axis=1), 1e-5 / math.sqrt(np.vdot(white, white) + 1e-10)
+        pull = whole + (_gradients(space, values, length * (sds * step).reshape(1, -1))[0] - pull) / length
+        by_log_sd += 2 * (standard * step).sum(axis=0)
+    effects, scales = space.scale_pairs.T
+    pull = pull[:first] + np.bincount(scales, by_log_sd[effects] / values[scales], first)
+    gradient = -(pulls[1, :first] + pull * pulls[0, :first])
+    return (-float(total), gradient, 1 + excess.min()) if math.isfinite(total + gradient.sum()) else failure
 
 
 class Loss:
@@ -242,19 +234,21 @@ class Loss:
 
     def solve(self, point: Floats) -> tuple[float, Floats, Floats, Floats]:
         """The loss and its gradient, with the values and the groups' curvatures at the effects' mode."""
-        table, gradient = self.space.table.address, np.empty(len(point))
         values, curvatures = self.values.copy(), self.curvatures.copy()
-        loss = _marginal(table, point, values, curvatures, gradient)
+        loss, gradient, softest = _marginal(self.space, point, values, curvatures)
         if loss == math.inf and self.values[len(point) :].any():
             values, curvatures = np.zeros_like(values), np.zeros_like(curvatures)
-            loss = _marginal(table, point, values, curvatures, gradient)
-        if curvatures.size and loss < math.inf and not self.heavy_tailed:
-            self.heavy_tailed = bool(self._softest(values, curvatures)[0].min() < 0.95)
+            loss, gradient, softest = _marginal(self.space, point, values, curvatures)
+        self.heavy_tailed |= bool(softest < 0.95)
         if self.tilt is not None:
             loss, gradient = loss + self.tilt @ point, gradient + self.tilt
         if loss < self.least:
             self.least, self.values, self.curvatures = loss, values, curvatures
         return loss, gradient, values, curvatures
+
+    def roughly(self, point: Floats) -> tuple[float, Floats]:
+        """Close to the best point so far, a cheap stand-in whose Hessian is good enough to steer by."""
+        return _marginal(self.space, point, self.values.copy(), self.curvatures, rough=True)[:2]
 
     def _softest(self, values: Floats, curvatures: Floats) -> tuple[Floats, Floats]:
         sds = self.space.effect_sds(values)

@@ -69,6 +69,7 @@ class Mode:
             for central in (False, True):
                 steps = difference_steps(loss, self.measured)
                 self.measured = Curvature.measure(loss, self.point, steps, layout, central)
+                self.measured = self.measured.sharpened(loss, self.point, self.space.scales)
         assert self.measured is not None
         return self.measured
 
@@ -161,7 +162,7 @@ def _scouted(run: Descent) -> Descent:
 
     def scout(seed: int) -> Descent:
         start = _start_around(run.loss.space, run.path[0][1], 0.5, np.random.default_rng(seed))
-        return Descent(*start, run.layout, SCOUTING_BUDGET)
+        return Descent(*start, run.layout, SCOUTING_BUDGET, scouting=True)
 
     with ThreadPoolExecutor(cores()) as pool:
         best = min(pool.map(scout, range(SCOUTS)), key=lambda each: each.value)

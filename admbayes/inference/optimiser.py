@@ -9,6 +9,7 @@ from admbayes.inference.laplace import Loss
 from admbayes.kernels.native import Floats
 
 MOST_CYCLES, MOST_HOPS = 80, 4
+ROUGH_CYCLES = 4  # that may steer by a cheap Hessian
 LONGEST_STEP = 1.5  # in each parameter's `scale`
 ROUNDING = 1e-7  # a change of the loss too small to trust its sign
 CLOSE_ENOUGH = 1e-4  # the most that a converged objective may still be expected to fall
@@ -23,11 +24,16 @@ def difference_steps(loss: Loss, curvature: Curvature | None) -> Floats:
 
 
 class Descent:
-    """One run. `path` holds each accepted point with its loss, and `boundary` the parameters that end on a bound."""
+    """One run. `path` holds each accepted point with its loss, and `boundary` the parameters that end on a bound.
 
-    def __init__(self, loss: Loss, start: Floats, layout: Layout, budget: float, held: int | None = None) -> None:
-        self.free = np.arange(len(start)) != held
-        tolerance = 1e-3 if loss.space.sampling else 1e-7 if loss.curvatures.size else 1e-10
+    A `scouting` run only finds how low it can get, roughly, and never claims to have converged.
+    """
+
+    def __init__(
+        self, loss: Loss, start: Floats, layout: Layout, budget: float, held: int | None = None, scouting: bool = False
+    ) -> None:
+        self.free, self.scouting = np.arange(len(start)) != held, scouting
+        tolerance = 1e-3 if loss.space.sampling or scouting else 1e-7 if loss.curvatures.size else 1e-10
         self.loss, self.layout, self.budget, self.tolerance = loss, layout, budget, tolerance
         self.path: list[tuple[float, Floats]] = []
         self.boundary = np.zeros(len(start), bool)
@@ -54,8 +60,14 @@ class Descent:
             if cycle > 0 and hops < MOST_HOPS and self.loss.leave_shallow_modes(self.point):
                 self._accept(self.point, *self._evaluate(self.point))
                 settled, gain, hops = False, math.inf, hops + 1
+            if settled and self.scouting:
+                return
             steps = difference_steps(self.loss, curvature)
-            curvature = Curvature.measure(self.loss, self.point, steps, self.layout, central=settled)
+            rough = not settled and cycle < ROUGH_CYCLES and self.loss.curvatures.size > 0
+            rough = rough and self.loss.roughly(self.point)[0] < math.inf
+            measured = self.loss.roughly if rough else self.loss
+            curvature = Curvature.measure(measured, self.point, steps, self.layout, central=settled)
+            curvature = curvature.sharpened(self.loss, self.point, self.loss.space.scales)
             root = curvature.root(self.loss.space.scales * self.free, self.gradient)
             decrement = np.square(root.transposed_times(self.gradient)).sum()
             if settled and (decrement < 10 * self.tolerance or gain < max(self.tolerance, 10 * ROUNDING)):

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from admbayes.inference.covariance import (
-    SIMPLIFY,
+    SIMPLIFY_TERMS,
     Covariance,
     Report,
     direction_in_words,
@@ -43,8 +43,8 @@ class Information:
     An estimate on a boundary is held there: matrices cover the `free` parameters only.
     """
 
-    def __init__(self, mode: Mode, report: Report, score: Any = None) -> None:
-        self.mode, self.report, self.score = mode, report, score
+    def __init__(self, mode: Mode, report: Report, score: Any = None, advice: str = SIMPLIFY_TERMS) -> None:
+        self.mode, self.report, self.score, self.advice = mode, report, score, advice
         self.free = np.flatnonzero(~mode.boundary)
         self.r = mode.curvature.dense()[np.ix_(self.free, self.free)]
         estimates = report(mode.values)
@@ -106,7 +106,7 @@ class Information:
                     f"and not a minimum. The objective falls along {along}. Restart along it, or simplify the model."
                 )
             else:
-                cure = SIMPLIFY if np.sort(abs(vector))[:-1].max(initial=0) > 0.1 else "Fix it or remove it."
+                cure = self.advice if np.sort(abs(vector))[:-1].max(initial=0) > 0.1 else "Fix it or remove it."
                 said.append(
                     f"The covariance step failed: {label} is singular. The data say nothing along {along}, "
                     f"so the model is over-parameterised. {cure}"
@@ -115,7 +115,8 @@ class Information:
 
     @cached_property
     def _r_faults(self) -> list[str]:
-        faults = self._faults("R", self.r, 2e-5 if self.mode.space.active.any() else 1e-6)
+        precision = 1e-14 if self.mode.curvature.sharp else 2e-5 if self.mode.space.active.any() else 1e-6
+        faults = self._faults("R", self.r, precision)
         return faults + ["The covariance step failed: the estimates are not at an optimum."] * (not self.mode.converged)
 
     @cached_property
@@ -157,7 +158,7 @@ class Information:
         table = pd.DataFrame((matrix + matrix.T) / 2, self.names, self.names)
         inside = np.flatnonzero(~self._on_boundary)
         core = inside[independent(self.slopes[inside])]
-        return Covariance(method, table, core, tuple(self.failures(method)), tuple(self.mode.boundaries()))
+        return Covariance(method, table, core, tuple(self.failures(method)), tuple(self.mode.boundaries()), self.advice)
 
     def summary(self) -> Floats:
         """Each quantity's estimate, standard error and 95% interval.

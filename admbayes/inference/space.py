@@ -3,18 +3,20 @@
 import math
 
 import numpy as np
+from numba import types
 
 from admbayes.errors import InputError
 from admbayes.inference.families import FAMILIES, log_density
 from admbayes.inference.problem import Parameter, Problem
-from admbayes.kernels.native import Floats, Table, compiled, evaluate_likelihood, floats, ints
+from admbayes.kernels.native import Floats, Table, borrowing, c_function, call, float_pointer, floats, inner, ints
 
 HEADER, CODES, NUMBERS, BOUNDS, JACOBIANS, FACTORS, SCALES, ACTIVE = range(8)
 
 
-@compiled
-def constrain(table: int, point: Floats, values: Floats, slopes: Floats, pull: Floats) -> float:
-    """The log prior of `point`. Writes the parameters, their slopes in `point`, and the log prior's gradient."""
+@c_function(types.float64(*[types.int64] * 5))
+def _constrain(table: int, at_point: int, at_values: int, at_slopes: int, at_pull: int) -> float:
+    point, values = float_pointer(at_point), float_pointer(at_values)
+    slopes, pull = float_pointer(at_slopes), float_pointer(at_pull)
     codes, numbers = ints(table, CODES), floats(table, NUMBERS)
     bounds, jacobians = floats(table, BOUNDS), floats(table, JACOBIANS)
     total = 0.0
@@ -40,7 +42,14 @@ def constrain(table: int, point: Floats, values: Floats, slopes: Floats, pull: F
     return total
 
 
-@compiled
+@borrowing
+def constrain(table: int, point: Floats, values: Floats, slopes: Floats, pull: Floats) -> float:
+    """The log prior of `point`. Writes the parameters, their slopes in `point`, and the log prior's gradient."""
+    arrays = point.ctypes.data, values.ctypes.data, slopes.ctypes.data, pull.ctypes.data
+    return call(ints(table, HEADER)[4], (table, arrays[0], arrays[1], arrays[2], arrays[3]))
+
+
+@inner
 def effect_sds(table: int, values: Floats) -> Floats:
     """The SD of each effect in each group, or zero where it is inactive."""
     factors, scales, active = floats(table, FACTORS), ints(table, SCALES), floats(table, ACTIVE)
@@ -56,7 +65,7 @@ def effect_sds(table: int, values: Floats) -> Floats:
     return sds
 
 
-@compiled
+@borrowing
 def pull_through_sds(table: int, values: Floats, by_log_sd: Floats, gradient: Floats) -> None:
     """Add a gradient in the effects' log SDs to one in the parameters."""
     scales = ints(table, SCALES)
@@ -64,10 +73,12 @@ def pull_through_sds(table: int, values: Floats, by_log_sd: Floats, gradient: Fl
         gradient[scales[pair + 1]] += by_log_sd[scales[pair]] / values[scales[pair + 1]]
 
 
-@compiled
+@inner
 def log_likelihood(table: int, values: Floats, gradient: Floats) -> float:
     header = ints(table, HEADER)
-    return evaluate_likelihood(header[0], header[1], values, gradient, np.empty(header[2]))
+    terms = np.empty(header[2] + 1)
+    terms[0] = call(header[0], (values.ctypes.data, gradient.ctypes.data, terms.ctypes.data, header[1]))
+    return terms[0]  # numba frees an array after its last use by name
 
 
 def bounds_of(parameter: Parameter) -> tuple[float, float]:
@@ -103,28 +114,34 @@ class Space:
             if (prior := parameter.prior) is not None:
                 codes[i], self.jacobians[i] = FAMILIES[prior.family].code, sampling or not prior.flat
                 numbers[i, : len(prior.numbers)] = list(prior.numbers.values())
-        header = np.array([likelihood.function, likelihood.table.address, likelihood.n_terms, self.shape[0]])
-        factors = np.array(effects.factors or [1.0] * self.shape[1], float)
+        header = np.array(
+            [likelihood.function, likelihood.table.address, likelihood.n_terms, self.shape[0], _constrain.address]
+        )
+        self._factors = factors = np.array(effects.factors or [1.0] * self.shape[1], float)
         self.table = Table(header, codes, numbers, bounds, self.jacobians, factors, self.scale_pairs, 1.0 * self.active)
 
     def constrain(self, points: Floats) -> Floats:
         """The parameters for any stack of unconstrained points."""
         flat = np.ascontiguousarray(points, float).reshape(-1, self.size)
         values, spare = np.empty_like(flat), np.empty(self.size)
-        for point, row in zip(flat, values, strict=True):
-            constrain(self.table.address, point, row, spare, spare)
+        source, target, unused = flat.ctypes.data, values.ctypes.data, spare.ctypes.data
+        for row in range(len(flat)):
+            offset = 8 * self.size * row
+            _constrain.ctypes(self.table.address, source + offset, target + offset, unused, unused)
         return values.reshape(np.shape(points))
+
+    def _derivatives(self, point: Floats) -> Floats:
+        work = np.empty((4, self.size))
+        work[0] = point
+        _constrain.ctypes(self.table.address, *(row.ctypes.data for row in work))
+        return work[2:]
 
     def slopes(self, point: Floats) -> Floats:
         """The derivative of each parameter in its unconstrained coordinate."""
-        slopes, spare = np.empty(self.size), np.empty(self.size)
-        constrain(self.table.address, point, spare, slopes, spare)
-        return slopes
+        return self._derivatives(point)[0]
 
     def prior_gradient(self, point: Floats) -> Floats:
-        pull, spare = np.empty(self.size), np.empty(self.size)
-        constrain(self.table.address, point, spare, spare, pull)
-        return pull
+        return self._derivatives(point)[1]
 
     def unconstrain(self, values: Floats) -> Floats:
         """The points for any stack of value vectors. Not finite for a value on or outside its bounds."""
@@ -147,9 +164,10 @@ class Space:
 
     def effect_sds(self, values: Floats) -> Floats:
         """The SD of every effect, as (..., groups, names), for any stack of value vectors."""
-        flat = np.ascontiguousarray(values, float).reshape(-1, values.shape[-1])
-        sds = np.array([effect_sds(self.table.address, row) for row in flat])
-        return sds.reshape(*values.shape[:-1], *self.shape)
+        sds = np.ones((*values.shape[:-1], 1, 1)) * self._factors
+        for effect, parameter in self.scale_pairs.tolist():
+            sds[..., 0, effect] *= values[..., parameter]
+        return sds * self.active
 
     def with_new_effects(self, values: Floats, rng: np.random.Generator) -> Floats:
         """The same parameters, with every effect drawn afresh as for a new study."""

@@ -1,12 +1,12 @@
 """The two matrix steps of a likelihood: mean cross-products over nodes, and a Gaussian score."""
 
 from functools import cache
+from typing import Any
 
-import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP, Region
-from admbayes.kernels.native import Floats, Ints, c_function, float_pointer, inner, int_pointer
+from admbayes.kernels.native import Floats, Ints, borrowing, c_function, float_pointer, int_pointer
 from admbayes.kernels.tape import Instruction, Mean, Nodes, Ref, Tape
 from admbayes.model.expression import Expr
 
@@ -61,64 +61,64 @@ def cross_products(nodes: Nodes, rows: Ref) -> Ref:
 _SIZE, _RESULTS, _WORK, _SPREAD, _HEADER = range(5)
 
 
-@inner
-def _invert(matrix: Floats, pivot_row: Floats) -> float:
+@borrowing
+def _invert(matrix: Any, pivot_row: Any, size: int) -> float:
     """Turn a positive definite matrix into minus its inverse by sweeping each pivot; return its log determinant."""
-    size, width = matrix.shape
     log_determinant = 0.0
     for k in range(size):
-        pivot = matrix[k, k]
+        pivot = matrix[size * k + k]
         if not pivot > 0:
             return np.nan
         log_determinant += np.log(pivot)
         inverse = 1 / pivot
-        for j in range(width):
-            pivot_row[j] = matrix[k, j]
+        for j in range(size):
+            pivot_row[j] = matrix[size * k + j]
         for i in range(size):
             factor = pivot_row[i] * inverse
-            for j in range(width):
-                matrix[i, j] -= factor * pivot_row[j]
+            for j in range(size):
+                matrix[size * i + j] -= factor * pivot_row[j]
         for i in range(size):
-            matrix[i, k] = matrix[k, i] = pivot_row[i] * inverse
-        matrix[k, k] = -inverse
+            matrix[size * i + k] = matrix[size * k + i] = pivot_row[i] * inverse
+        matrix[size * k + k] = -inverse
     return log_determinant
 
 
-@inner
+@borrowing
 def _score(bases: int, operands: int) -> float:
     base, at = int_pointer(bases), int_pointer(operands)
     size = at[_SIZE]
     scalars = float_pointer(base[0])
-    work = numba.carray(float_pointer(base[7] + 8 * at[_WORK]), (size + 1, size))
+    work = float_pointer(base[7] + 8 * at[_WORK])
     for i in range(size):
         for j in range(size):
-            work[i, j] = scalars[at[_HEADER + size * (i + 1) + j]]
-    scalars[at[_RESULTS]] = _invert(work[:size], work[size])
+            work[size * i + j] = scalars[at[_HEADER + size * (i + 1) + j]]
+    scalars[at[_RESULTS]] = _invert(work, float_pointer(base[7] + 8 * (at[_WORK] + size * size)), size)
     quadratic = 0.0
     for i in range(size):
         solved = 0.0
         for j in range(size):
-            solved -= work[i, j] * scalars[at[_HEADER + j]]
-        work[size, i] = solved
+            solved -= work[size * i + j] * scalars[at[_HEADER + j]]
+        work[size * size + i] = solved
         quadratic += solved * scalars[at[_HEADER + i]]
     if at[_SPREAD] >= 0:
         spread = float_pointer(base[4] + 8 * at[_SPREAD])
         for i in range(size):
             for j in range(size):
-                quadratic -= work[i, j] * spread[size * i + j]
+                quadratic -= work[size * i + j] * spread[size * i + j]
     scalars[at[_RESULTS] + 1] = quadratic
     return 0.0
 
 
-@inner
+@borrowing
 def _score_adjoint(bases: int, operands: int) -> float:
     """d log|W| = tr(W^-1 dW), and d W^-1 = -W^-1 dW W^-1."""
     base, at = int_pointer(bases), int_pointer(operands)
     size = at[_SIZE]
     adjoints = float_pointer(base[2])
-    work = numba.carray(float_pointer(base[7] + 8 * at[_WORK]), (size + 2, size))
+    work = float_pointer(base[7] + 8 * at[_WORK])
     of_determinant, of_quadratic = adjoints[at[_RESULTS]], adjoints[at[_RESULTS] + 1]
-    solved, product = work[size], work[size + 1]
+    solved = float_pointer(base[7] + 8 * (at[_WORK] + size * size))
+    product = float_pointer(base[7] + 8 * (at[_WORK] + size * (size + 1)))
     spread = float_pointer(base[4] + 8 * at[_SPREAD])
     for i in range(size):
         adjoints[at[_HEADER + i]] += 2 * of_quadratic * solved[i]
@@ -126,14 +126,14 @@ def _score_adjoint(bases: int, operands: int) -> float:
             for k in range(size):
                 entry = 0.0
                 for j in range(size):
-                    entry += work[i, j] * spread[size * k + j]
+                    entry += work[size * i + j] * spread[size * k + j]
                 product[k] = entry
         for j in range(i + 1):
             outer = solved[i] * solved[j]
             if at[_SPREAD] >= 0:
                 for k in range(size):
-                    outer += product[k] * work[j, k]
-            slope = -of_determinant * work[i, j] - of_quadratic * outer
+                    outer += product[k] * work[size * j + k]
+            slope = -of_determinant * work[size * i + j] - of_quadratic * outer
             adjoints[at[_HEADER + size * (i + 1) + j]] += slope if i == j else 2 * slope
     return 0.0
 

@@ -5,6 +5,9 @@ serves any model and any data. Chains call it from several threads at once: it m
 memory that it allocates itself.
 """
 
+import atexit
+import shutil
+import tempfile
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +15,10 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, register_jitable
+from numba.extending import intrinsic
 from numpy.typing import NDArray
+
+from admbayes.kernels.compiler import link_into_callers
 
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
@@ -28,14 +33,33 @@ terms, or NaN or -inf where the likelihood cannot be computed."""
 _OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}  # inf or NaN where Python would raise
 
 
+def _ensure_a_cache() -> None:
+    """numba refuses to compile for a cache that it cannot write. Then give it a private one, for this process."""
+    try:
+        numba.njit(cache=True)(_ensure_a_cache)
+    except RuntimeError:
+        numba.config.CACHE_DIR = folder = tempfile.mkdtemp(prefix="admbayes-")
+        atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
+_ensure_a_cache()
+
+
 def compiled(function: Callable[..., Any]) -> Any:
     """Compile for Python to call: cached on disk, and free of the GIL."""
     return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """Compile for other compiled code alone. With no wrappers and no copy for each constant, it takes half the time."""
-    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+    """Compile as a part of other compiled code alone."""
+    link_into_callers(function, _OPTIONS | {"_nrt": True})
+    return function
+
+
+def borrowing(function: Callable[..., Any]) -> Any:
+    """`inner`, and quicker still with no reference counts: neither it nor what it calls may make a new array."""
+    link_into_callers(function, _OPTIONS | {"_nrt": False})
+    return function
 
 
 def c_function(signature: Any) -> Callable[[Callable[..., Any]], Any]:

@@ -7,16 +7,15 @@ Terms leave out their constants: a count's term is minus half its deviance.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
-from admbayes.kernels.native import LIKELIHOOD, compiled, floats, ints
+from admbayes.kernels.native import LIKELIHOOD, borrowing, c_function, floats, ints
 
 NORMAL, BINOMIAL, POISSON = range(3)
 IDENTITY, LOG, LOGIT, PROBIT, CLOGLOG = range(5)
 
 
-@compiled
+@borrowing
 def _inverse_link(link: int, eta: float) -> tuple[float, float, float]:
     """The mean, one less the mean (without cancellation), and the mean's derivative."""
     if link == IDENTITY:
@@ -35,7 +34,7 @@ def _inverse_link(link: int, eta: float) -> tuple[float, float, float]:
     return -math.expm1(-rate), math.exp(-rate), math.exp(eta - rate)
 
 
-@numba.cfunc(LIKELIHOOD, cache=True, error_model="numpy")
+@c_function(LIKELIHOOD)
 def network_likelihood(values: Any, gradient: Any, terms: Any, table: int) -> float:
     """`size` is a binomial's n, a count's exposure or a normal's SE; `sigma` places an estimated SD, or is -1."""
     first_entry, column, entry = ints(table, 0), ints(table, 1), floats(table, 2)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numba import types
 
+from admbayes.errors import InputError
 from admbayes.kernels.loop import Region
-from admbayes.kernels.native import Floats, Ints, Table, c_function, call, float_pointer, floats, inner, ints
+from admbayes.kernels.native import Floats, Ints, Table, borrowing, c_function, call, float_pointer, floats, ints
 from admbayes.kernels.tape import Constants, Ref, Tape
+
+MOST_BYTES = 4_000_000_000  # of working memory in one call; each chain that is running has its own
 
 # The arrays of a program's table.
 _TAPES, _INSTRUCTIONS, _OPERANDS, _CONSTANTS, _INPUTS, _TERMS, _PROBES, _SIZES = range(8)
@@ -15,7 +18,7 @@ _TAPES, _INSTRUCTIONS, _OPERANDS, _CONSTANTS, _INPUTS, _TERMS, _PROBES, _SIZES =
 _FIRST_INSTRUCTION, _FIRST_INPUT, _FIRST_TERM, _FIRST_PROBE, _N_SCALARS, _N_ROWS, _RECORD = range(7)
 
 
-@inner
+@borrowing
 def _sweep(instructions: Ints, operands: int, bases: Ints, first: int, last: int, backwards: int) -> None:
     for position in range(first, last):
         at = 6 * (first + last - 1 - position if backwards else position)
@@ -112,6 +115,12 @@ class Program:
                 self._shapes.append(ref.offsets.shape + ((length,) if ref.region % 2 else ()))
         regions = Region.SCALAR, Region.ROW, Region.SAVED
         sizes = [n_values, *(_round_up(max(tape.sizes[region] for tape in tapes)) for region in regions), _run.address]
+        if (needed := 8 * (2 * sizes[1] + 2 * sizes[2] + sizes[3])) > MOST_BYTES:
+            nodes = max(step[4] for step in instructions)
+            raise InputError(
+                f"Solving one arm at {nodes:,} nodes would take {needed / 1e9:.1f} GB, over the limit of "
+                f"{MOST_BYTES / 1e9:g} GB. Give a rule with fewer nodes, such as adm.Sobol(1024), or use fewer times."
+            )
         self.table = Table(
             *(np.array(entries, np.int64) for entries in (records, instructions)),
             np.concatenate(operands),

@@ -3,12 +3,10 @@
 import math
 from typing import Any
 
-import numba
-
-from admbayes.kernels.native import LIKELIHOOD, floats, ints
+from admbayes.kernels.native import LIKELIHOOD, c_function, floats, ints
 
 
-@numba.cfunc(LIKELIHOOD, cache=True, error_model="numpy")
+@c_function(LIKELIHOOD)
 def regression_likelihood(values: Any, gradient: Any, terms: Any, table: int) -> float:
     """The table holds y, se^2, the design with a column per value, and the place of tau among them (-1 for none)."""
     y, sampling_variance, design, place = floats(table, 0), floats(table, 1), floats(table, 2), ints(table, 3)[0]

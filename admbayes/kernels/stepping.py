@@ -4,11 +4,13 @@ Each node sorts its own events, so a lag or an infusion's length may differ betw
 cross their own k-th interval in the same fractions of it, and the gradient reaches event times through the step sizes.
 """
 
+from typing import Any
+
 import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP
-from admbayes.kernels.native import Floats, Ints, c_function, call, float_pointer, inner, int_pointer
+from admbayes.kernels.native import Floats, Ints, borrowing, c_function, call, float_pointer, inner, int_pointer
 
 BLOCK = 32
 MAX_STEPS = 20_000  # between two events
@@ -26,23 +28,23 @@ _EVENT = 4
 # state's peak so far, the new states, and the step's error, stiffness and overreach.
 
 
-@inner
+@borrowing
 def address(bases: int, place: int, node: int) -> int:
     return int_pointer(bases)[place & 7] + 8 * ((place >> 3) + (place & 1) * node)
 
 
-@inner
+@borrowing
 def read(bases: int, place: int, node: int) -> float:
     return float_pointer(address(bases, place, node))[0]
 
 
-@inner
+@borrowing
 def add_to_adjoint(bases: int, place: int, node: int, amount: float) -> None:
     if place & 7 < 2:
         float_pointer(address(bases, place + 2, node))[0] += amount
 
 
-@inner
+@borrowing
 def is_needed(bases: int, risk: int, nodes: int) -> bool:
     """Whether there is no row of risks, or one of its first `nodes` is not zero."""
     if risk < 0:
@@ -53,20 +55,25 @@ def is_needed(bases: int, risk: int, nodes: int) -> bool:
     return total != 0
 
 
-@inner
-def _copy(target: Floats, at: int, source: Floats, origin: int, count: int) -> None:
+@borrowing
+def _row(rows: Floats, index: int) -> Any:
+    return float_pointer(rows.ctypes.data + 8 * BLOCK * index)
+
+
+@borrowing
+def _copy(target: int, at: int, source: int, origin: int, count: int) -> None:
     """Through pointers, which spares each element numba's check for a negative index, so that it vectorises."""
-    to, of = float_pointer(target.ctypes.data + 8 * at), float_pointer(source.ctypes.data + 8 * origin)
+    to, of = float_pointer(target + 8 * at), float_pointer(source + 8 * origin)
     for q in range(count):
         to[q] = of[q]
 
 
-@inner
+@borrowing
 def _first_event(at: Ints) -> int:
     return HEADER + at[N_STATES] + at[N_SHARED] + 1 + at[N_REPORTED]
 
 
-@inner
+@borrowing
 def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Floats, order: Ints) -> int:
     """Fill a block's rows and sort each node's events. Returns how many events it takes to reach every observation."""
     n, moving, events = at[N_STATES], at[N_STATES] + at[N_HELD], _first_event(at)
@@ -78,7 +85,7 @@ def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Flo
             place = at[HEADER + n + i - moving - 2]
         for q in range(lanes):
             rows[i, q] = 0.0 if place < 0 else read(bases, place, first + q)
-    keys, stages = float_pointer(times.ctypes.data + 8 * BLOCK * (at[N_EVENTS] + 1)), 0  # in spare rows
+    keys, stages = _row(times, at[N_EVENTS] + 1), 0  # in spare rows
     for q in range(lanes):
         times[0, q] = read(bases, at[HEADER + n + at[N_SHARED]], first + q)
         for event in range(at[N_EVENTS]):
@@ -97,14 +104,14 @@ def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Flo
     return stages
 
 
-@inner
+@borrowing
 def _advance(
     bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Floats, order: Ints, own: Ints, record: Floats
 ) -> int:
     """Solve one block, keeping as many steps as `record` holds. Returns the number of steps, or -1 on failure."""
     n, moving, stages = at[N_STATES], at[N_STATES] + at[N_HELD], _load(bases, at, first, lanes, rows, times, order)
     new, width = len(rows) - 3 - n, (moving + 2) * BLOCK + 4
-    clock, errors = float_pointer(rows[moving:].ctypes.data), float_pointer(rows[-3:].ctypes.data)
+    clock, errors = _row(rows, moving), _row(rows, len(rows) - 3)
     step_operands = np.int64(own.ctypes.data), np.int64(own.ctypes.data) + 64, 1, 0, lanes
     tolerance, reported = read(bases, at[TOLERANCE], first), _first_event(at) - at[N_REPORTED]
     count, stiff, stiff_steps, step, switched = 0, 0, 0, np.inf, False
@@ -122,7 +129,7 @@ def _advance(
         while done < 1:
             pieces = max(1.0, np.ceil((1 - done) * span / min(step, longest)))
             fraction = (1 - done) / pieces
-            ends = float_pointer(times.ctypes.data + 8 * BLOCK * stage)
+            ends = _row(times, stage)
             for q in range(BLOCK):
                 gap = ends[BLOCK + q] - ends[q]
                 clock[q], clock[BLOCK + q] = ends[q] + done * gap, fraction * gap
@@ -151,9 +158,9 @@ def _advance(
                 record[at_step], record[at_step + 1], record[at_step + 2], record[at_step + 3] = (
                     stage, done, fraction, stiff,
                 )  # fmt: skip
-                _copy(record, at_step + 4, rows, 0, width - 4)
+                _copy(record.ctypes.data, at_step + 4, rows.ctypes.data, 0, width - 4)
             count += 1
-            _copy(rows, 0, rows, new * BLOCK, n * BLOCK)
+            _copy(rows.ctypes.data, 0, rows.ctypes.data, new * BLOCK, n * BLOCK)
             done = 1.0 if pieces == 1 else done + fraction
             stiff_steps += stiffness > 1.5
             if stiff_steps > 10 and at[METHODS + 2] and times[stages, 0] - rows[moving, 0] > 150 * step:
@@ -181,7 +188,7 @@ def _retreat(
     for q in range(rows.size):
         float_pointer(own[3])[q] = 0.0
     # The adjoints of the step's time and size, and of the two ends of its interval, which borrow the checks' rows.
-    clock, ends = float_pointer(adjoints[moving:].ctypes.data), float_pointer(adjoints[-2:].ctypes.data)
+    clock, ends = _row(adjoints, moving), _row(adjoints, len(rows) - 2)
     step_operands = np.int64(own.ctypes.data), np.int64(own.ctypes.data) + 64, 1, 0, lanes
     at_step = len(record) - width
     for stage in range(stages - 1, -1, -1):
@@ -199,8 +206,8 @@ def _retreat(
                     adjoints[target, q] = 0.0
         while at_step >= 0 and record[at_step] == stage:
             done, fraction = record[at_step + 1], record[at_step + 2]
-            _copy(rows, 0, record, at_step + 4, width - 4)
-            _copy(adjoints, new * BLOCK, adjoints, 0, n * BLOCK)
+            _copy(rows.ctypes.data, 0, record.ctypes.data, at_step + 4, width - 4)
+            _copy(adjoints.ctypes.data, new * BLOCK, adjoints.ctypes.data, 0, n * BLOCK)
             for q in range(n * BLOCK):
                 float_pointer(own[3])[q] = 0.0
             call(at[METHODS + 1 + 2 * int(record[at_step + 3])], step_operands)

@@ -5,14 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from admbayes.kernels.native import Floats, Table, compiled, evaluate_likelihood
-
-
-@compiled
-def _terms_of_each(function: int, table: int, values: Floats, terms: Floats) -> None:
-    gradient = np.empty(values.shape[1])
-    for draw in range(len(values)):
-        evaluate_likelihood(function, table, values[draw], gradient, terms[draw])
+from admbayes.kernels.native import Floats, Table, evaluate_likelihood
 
 
 class CompiledLikelihood:
@@ -35,6 +28,7 @@ class CompiledLikelihood:
     def terms(self, values: Floats) -> Floats:
         """The terms for any stack of value vectors."""
         flat = np.ascontiguousarray(values, float).reshape(-1, self.n_values)
-        terms = np.empty((len(flat), self.n_terms))
-        _terms_of_each(self.function, self.table.address, flat, terms)
+        gradient, terms = np.empty(self.n_values), np.empty((len(flat), self.n_terms))
+        for row, result in zip(flat, terms, strict=True):
+            evaluate_likelihood(self.function, self.table.address, row, gradient, result)
         return terms.reshape(*values.shape[:-1], self.n_terms)

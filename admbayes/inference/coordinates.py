@@ -10,9 +10,11 @@ from admbayes.inference.curvature import Layout, Root, differences
 from admbayes.inference.density import log_density
 from admbayes.inference.laplace import Loss
 from admbayes.inference.space import Space
+from admbayes.inference.target import Target
 from admbayes.kernels.native import Floats, Ints, Table
 
 VAGUE_SD = 0.1  # the SD of an SD's log, below which it makes no funnel
+KNEE = 2.0  # a variance turns logarithmic below a rise of three conditional SDs, divided by this
 
 type Entries = tuple[Ints, Ints, Floats]
 NO_ENTRIES: Entries = (np.zeros(0, int), np.zeros(0, int), np.zeros(0))
@@ -43,7 +45,7 @@ def cross_curvature(space: Space, point: Floats, values: Floats, layout: Layout,
 
 
 @dataclass(frozen=True)
-class Coordinates:
+class Coordinates(Target):
     space: Space
     centre: Floats
     root: Root
@@ -52,6 +54,7 @@ class Coordinates:
     curvatures: Floats
     cross: Entries
     widenings: Entries = NO_ENTRIES
+    knees: Floats | None = None
 
     @classmethod
     def around(cls, space: Space, point: Floats, values: Floats, root: Root) -> "Coordinates":
@@ -67,8 +70,8 @@ class Coordinates:
         return cls(space, point, root, np.zeros(space.size), pulls, curvatures, cross)
 
     @property
-    def size(self) -> int:
-        return self.space.size + int(self.space.active.sum())
+    def function(self) -> int:
+        return int(log_density.address)
 
     @cached_property
     def table(self) -> Table:
@@ -86,6 +89,7 @@ class Coordinates:
             np.array([self.space.table.address, first + active.size]),
             self.centre,
             self.bends,
+            np.full(first, -math.inf) if self.knees is None else self.knees,
             *map(np.concatenate, zip(*entries, strict=True)),
             self.pulls,
             self.curvatures,
@@ -94,17 +98,23 @@ class Coordinates:
             root.layout.join(root.shared.diagonal(), 0.0) * np.isin(np.arange(first), self.widenings[1]),
         )
 
-    def _each(self, white: Floats, gradient: Floats) -> tuple[Floats, Floats]:
-        values = np.empty((len(white), self.space.problem.likelihood.n_values))
-        rows = zip(np.ascontiguousarray(white), values, strict=True)
-        densities = np.array([log_density(self.table.address, z, row, gradient) for z, row in rows])
-        return values, np.where(np.isfinite(densities), densities, -np.inf)
+    def in_variances(self) -> "Coordinates":
+        """With each spread linear in its variance, down to the size of change that the posterior just notices.
 
-    def values(self, white: Floats) -> Floats:
-        return self._each(white, np.empty(0))[0]
-
-    def values_and_densities(self, white: Floats) -> tuple[Floats, Floats]:
-        return self._each(white, np.empty(self.size))
+        Variances add, so they trade off along a straight line, which in their logs is an L.
+        """
+        space, knees, origin = self.space, np.full(self.space.size, -math.inf), np.zeros((1, self.size))
+        loss = Loss(space, self.values(origin)[0])
+        lowest, pull = loss(self.centre)
+        is_spread = np.array([parameter.is_spread for parameter in space.problem.parameters])
+        for i in np.flatnonzero(is_spread):
+            step = 0.2
+            for _ in range(4):  # towards the step that is three conditional SDs
+                rise = loss(self.centre + step * np.eye(1, space.size, i)[0])[0] - lowest - step * pull[i]
+                step = min(step * float(np.clip(4.5 / max(rise, 1e-9), 1e-3, 20)) ** 0.4, 4.0)
+            height = KNEE / math.expm1(2 * step)
+            knees[i] = height + math.log(-math.expm1(-height))
+        return replace(self, bends=self.bends * ~is_spread, knees=knees)
 
     def straightened(self, values: Floats) -> "Coordinates":
         """With the vaguest parameters first in a triangular root, and a bend in each direction that is skewed."""

@@ -141,5 +141,7 @@ def parameters_of(likelihood: PopulationLikelihood) -> tuple[Parameter, ...]:
             ):
                 width = for_theta[theta.name][0].numbers.get("sigma", 3.0) / 6
             prior, start = Prior("HalfNormal", sigma=width), 0.6 * width
-        found.append(Parameter(slot.name, start, prior, slot.lower, slot.upper, move))
+        is_residual = slot.kind in ("theta", "free") and thetas[slot.subject].term in ("add", "prop")
+        is_spread = slot.lower == 0 and (is_residual or slot.kind in ("sd", "delta"))
+        found.append(Parameter(slot.name, start, prior, slot.lower, slot.upper, move, is_spread))
     return tuple(found)

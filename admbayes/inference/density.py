@@ -1,7 +1,10 @@
 """Coordinates in which a posterior is close to standard normal, and its density in them.
 
 The parameters are `centre + W bend(z)`, where W is a root of their covariance and `bend` straightens a skewed
-direction. The directions of means are also widened as the effects' SDs grow. Each group's likelihood is near a
+direction. The directions of means are also widened as the effects' SDs grow. An SD with a knee is linear in its
+variance above the knee, and in its log below.
+
+Each group's likelihood is near a
 quadratic in its effects b, with curvature H and gradient `g - C (u - centre)` at b = 0. With P = H + diag(1 / sd^2) =
 L L',
 
@@ -16,41 +19,56 @@ import numpy as np
 
 from admbayes.inference.laplace import invert_factors
 from admbayes.inference.space import constrain, effect_sds, log_likelihood, pull_through_sds
-from admbayes.kernels.native import Floats, compiled, floats, ints
+from admbayes.inference.target import DENSITY
+from admbayes.kernels.native import c_function, float_pointer, floats, inner, ints
 
-HEADER, CENTRE, BENDS, TARGETS, ORIGINS, WEIGHTS, PULLS, CURVATURES, ACTIVE, WIDENED, WIDENERS, SHARES, RATES = range(
-    13
-)
+HEADER, CENTRE, BENDS, KNEES, TARGETS, ORIGINS, WEIGHTS, PULLS, CURVATURES, ACTIVE = range(10)
+WIDENED, WIDENERS, SHARES, RATES = range(10, 14)
 _LOG_2 = math.log(2.0)
 
 
-@compiled
-def _bend(z: float, bend: float) -> tuple[float, float, float]:
+@inner
+def _log_softplus(w: float) -> tuple[float, float, float]:
     """A map that is linear on one side and logarithmic on the other, with its slope and its log slope's slope.
 
-    It is the log of a softplus, so it turns the wall in the log of a half-normal back into a normal tail.
+    It turns the wall in the log of a half-normal back into a normal tail.
     """
-    w = 2 * _LOG_2 * bend * z
     small = math.exp(-abs(w))
-    softplus, sigmoid = max(w, 0.0) + math.log1p(small), (1.0 if w > 0 else small) / (1 + small)
-    ratio = sigmoid / softplus
-    return math.log(softplus / _LOG_2) / bend, 2 * _LOG_2 * ratio, 2 * _LOG_2 * bend * (1 - sigmoid - ratio)
+    softplus, sigmoid = (w if w > 0 else 0.0) + math.log1p(small), (1.0 if w > 0 else small) / (1 + small)
+    return math.log(softplus), sigmoid / softplus, 1 - sigmoid - sigmoid / softplus
 
 
-@compiled
-def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> float:
-    """The log posterior at `white`. Writes the values, and the gradient; with no room for that, the values alone."""
+@inner
+def _warp(move: float, knee: float) -> tuple[float, float, float]:
+    """The change in the log of an SD for a `move` of its coordinate, with its slope and its log slope's slope."""
+    if knee == -math.inf:
+        return move, 1.0, 0.0
+    level, rate, _ = _log_softplus(knee)
+    height, slope, turn = _log_softplus(knee + 2 * move / rate)
+    return (height - level) / 2, slope / rate, 2 * turn / rate
+
+
+@c_function(DENSITY)
+def log_density(white_at: int, values_at: int, gradient_at: int, table: int) -> float:
+    white, gradient, size = float_pointer(white_at), float_pointer(gradient_at), ints(table, HEADER)[1]
     space, centre, bends = ints(table, HEADER)[0], floats(table, CENTRE), floats(table, BENDS)
     targets, origins, weights = ints(table, TARGETS), ints(table, ORIGINS), floats(table, WEIGHTS)
-    pulls, first = floats(table, PULLS), len(centre)
+    pulls, knees, first = floats(table, PULLS), floats(table, KNEES), len(centre)
     # One list of sparse entries carries bend(z) to u - centre, and that to each group's gradient.
-    linear, work = np.zeros(2 * first + len(pulls)), np.zeros((8, first))
-    point, slopes, prior_pull, stretch, stretch_pull = work[0], work[1], work[2], work[3], work[4]
+    linear, values = np.zeros(2 * first + len(pulls)), np.empty(size)
+    point, slopes, prior_pull = np.empty(first), np.empty(first), np.empty(first)
+    stretch, stretch_pull = np.empty(first), np.empty(first)
     total = 0.0
     for i in range(first):
         linear[i], stretch[i], stretch_pull[i] = white[i], 1.0, 0.0
         if bends[i] != 0:
-            linear[i], stretch[i], stretch_pull[i] = _bend(white[i], bends[i])
+            rate = 2 * _LOG_2 * bends[i]
+            height, slope, turn = _log_softplus(rate * white[i])
+            linear[i], stretch[i], stretch_pull[i] = (
+                (height - math.log(_LOG_2)) / bends[i],
+                2 * _LOG_2 * slope,
+                rate * turn,
+            )
             total += math.log(stretch[i])
     # A direction's variance is 1 + the sum, over the SDs that widen it, of share * ((sd / its mode)^2 - 1).
     widened, wideners, shares, rates = (
@@ -59,10 +77,11 @@ def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> 
         floats(table, SHARES),
         floats(table, RATES),
     )
-    growth, excess, widths = work[5], work[6], work[7]
+    growth, paces, excess, widths = np.empty(first), np.empty(first), np.zeros(first), np.empty(first)
     for i in range(first):
         if rates[i] != 0:
-            growth[i] = math.exp(2 * rates[i] * linear[i])
+            move, slope, _ = _warp(rates[i] * linear[i], knees[i])
+            growth[i], paces[i] = math.exp(2 * move), rates[i] * slope
     for k in range(len(shares)):
         excess[widened[k]] += shares[k] * (growth[wideners[k]] - 1)
     for i in range(first):
@@ -73,8 +92,11 @@ def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> 
             total += math.log(widths[i])
     for k in range(len(weights)):
         linear[targets[k]] += weights[k] * linear[origins[k]]
+    warp, warp_pull = np.empty(first), np.empty(first)
     for i in range(first):
-        point[i] = centre[i] + linear[first + i]
+        move, warp[i], warp_pull[i] = _warp(linear[first + i], knees[i])
+        point[i] = centre[i] + move
+        total += math.log(warp[i]) if warp[i] != 1 else 0.0
     total += constrain(space, point, values, slopes, prior_pull)
 
     sds = effect_sds(space, values)
@@ -95,7 +117,9 @@ def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> 
         for j in range(width):
             values[first + at + j] = sds[s, j] * standard[s, j]
             total -= 0.5 * standard[s, j] ** 2
-    if len(gradient) == 0:
+    for i in range(size if values_at else 0):
+        float_pointer(values_at)[i] = values[i]
+    if not gradient_at:
         return total
 
     pull = np.empty(len(values))
@@ -124,12 +148,12 @@ def log_density(table: int, white: Floats, values: Floats, gradient: Floats) -> 
             by_log_sd[j] += rise
     pull_through_sds(space, values, by_log_sd, pull)
     for i in range(first):
-        back[first + i] = prior_pull[i] + pull[i] * slopes[i]
+        back[first + i] = (prior_pull[i] + pull[i] * slopes[i]) * warp[i] + warp_pull[i]
     for k in range(len(weights) - 1, -1, -1):
         back[origins[k]] += weights[k] * back[targets[k]]
     for k in range(len(shares)):
         i, j = widened[k], wideners[k]
-        back[j] += (back[i] * linear[i] + 1) * shares[k] * rates[j] * growth[j] / (1 + excess[i])
+        back[j] += (back[i] * linear[i] + 1) * shares[k] * paces[j] * growth[j] / (1 + excess[i])
     for i in range(first):
         gradient[i] = back[i] * widths[i] * stretch[i] + stretch_pull[i]
     return total

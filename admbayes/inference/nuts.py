@@ -6,14 +6,12 @@ import math
 import sys
 from typing import Any
 
-import numba
 import numpy as np
 from numba import types
 
-from admbayes.inference.coordinates import Coordinates
-from admbayes.inference.density import HEADER, log_density
 from admbayes.inference.mode import cores
-from admbayes.kernels.native import Floats, ints
+from admbayes.inference.target import Target
+from admbayes.kernels.native import Floats, Table, c_function, call, float_pointer, ints
 
 # nutpie's names for the statistics that we keep, with ArviZ's.
 STATISTICS = {
@@ -25,23 +23,20 @@ STATISTICS = {
     "step_size": "step_size",
     "mean_tree_accept": "acceptance_rate",
 }
-_DOUBLES = types.CPointer(types.float64)
 _RECOVERABLE = 3  # nutpie counts a positive code as a divergence
 
 
-@numba.cfunc(types.int64(types.int64, _DOUBLES, _DOUBLES, _DOUBLES, types.int64), cache=True, error_model="numpy")
-def _density(size: int, white: Any, gradient: Any, total: Any, table: int) -> int:
-    values = np.empty(ints(table, HEADER)[1])
-    total[0] = log_density(table, numba.carray(white, size), values, numba.carray(gradient, size))
-    check = total[0]
+@c_function(types.int64(*[types.int64] * 5))
+def _density(size: int, white: int, gradient: int, total: int, link: int) -> int:
+    check = float_pointer(total)[0] = call(ints(link, 0)[0], (white, 0, gradient, ints(link, 0)[1]))
     for i in range(size):
-        check += gradient[i]
+        check += float_pointer(gradient)[i]
     return 0 if math.isfinite(check) else _RECOVERABLE
 
 
-@numba.cfunc(types.int64(types.int64, types.int64, _DOUBLES, _DOUBLES, types.int64), cache=True, error_model="numpy")
-def _expand(size: int, n_values: int, white: Any, values: Any, table: int) -> int:
-    log_density(table, numba.carray(white, size), numba.carray(values, n_values), np.empty(0))
+@c_function(types.int64(*[types.int64] * 5))
+def _expand(size: int, n_values: int, white: int, values: int, link: int) -> int:
+    call(ints(link, 0)[0], (white, values, 0, ints(link, 0)[1]))
     return 0
 
 
@@ -79,7 +74,7 @@ def _progress(library: Any, shown: bool) -> tuple[Any, Any]:
 
 
 def run_chains(
-    coordinates: Coordinates, *, chains: int, draws: int, thin: int, seed: int, progress: bool, **options: Any
+    coordinates: Target, *, chains: int, draws: int, thin: int, seed: int, progress: bool, **options: Any
 ) -> tuple[Floats, dict[str, np.ndarray], bool]:
     """The values as (chain, draw, value), the sampler's statistics, and whether Ctrl-C cut the run short.
 
@@ -98,10 +93,10 @@ def run_chains(
         densities = coordinates.values_and_densities(tries)[1]
         return tries[np.argmax(densities > densities[-1] - 10 - coordinates.size)]
 
-    address, sizes = coordinates.table.address, {"value": n_values}
+    link, sizes = Table(np.array([coordinates.function, coordinates.table.address])), {"value": n_values}
     model = library.PyMcModel(
-        library.LogpFunc(_density.address, address, coordinates),
-        library.ExpandFunc(coordinates.size, n_values, _expand.address, address, coordinates),
+        library.LogpFunc(_density.address, link.address, (link, coordinates)),
+        library.ExpandFunc(coordinates.size, n_values, _expand.address, link.address, (link, coordinates)),
         library.PyVariable.new_variables(["values"], ["float64"], [(n_values,)], sizes, {"values": ("value",)}),
         coordinates.size,
         sizes,
@@ -137,6 +132,10 @@ def _unpack(results: Any, tune: int, thin: int) -> tuple[Floats, dict[str, np.nd
 
     values = np.array([column(draws, "values")[:, -1] for draws, _ in batches])
     every = {ours: np.array([column(stats, its)[..., 0] for _, stats in batches]) for its, ours in STATISTICS.items()}
-    statistics = {name: array[..., -1] for name, array in every.items()}
-    statistics["diverging"], statistics["n_steps"] = every["diverging"].any(axis=-1), every["n_steps"].sum(axis=-1)
-    return values, statistics
+    return values, thinned(every)
+
+
+def thinned(every: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Statistics shaped (chain, draw, iteration), as those of each draw's last iteration. No divergence is lost."""
+    totals = {"diverging": every["diverging"].any(axis=-1), "n_steps": every["n_steps"].sum(axis=-1)}
+    return {name: array[..., -1] for name, array in every.items()} | totals

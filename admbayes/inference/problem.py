@@ -25,6 +25,7 @@ class Parameter:
     lower: float = -math.inf
     upper: float = math.inf
     scale: float = 1.0  # a large but plausible move on the unconstrained scale
+    is_spread: bool = False  # an SD whose variance adds to others in the likelihood
 
 
 @dataclass(frozen=True)

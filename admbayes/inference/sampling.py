@@ -1,23 +1,30 @@
-"""Draws from the posterior: a short run of NUTS around the mode, repeated with more care if it was unsafe."""
+"""Draws from the posterior: a short run of NUTS around the mode, extended or repeated if it was unsafe."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from admbayes.inference import nuts
 from admbayes.inference.centre import centred
 from admbayes.inference.coordinates import Coordinates
 from admbayes.inference.laplace import Loss
 from admbayes.inference.mixing import mixing
 from admbayes.inference.mode import Mode, Seed, find_mode
 from admbayes.inference.problem import Problem
+from admbayes.inference.ridge import Ridge
 from admbayes.inference.space import Space
+from admbayes.inference.target import Target
+from admbayes.inference.tracing import unfolded
 from admbayes.kernels.native import Floats
 
 SAFE_R_HAT, SAFE_ESS = 1.01, 400
-# Warm-up draws and target acceptance of each attempt.
-ATTEMPTS = ((150, 0.8), (400, 0.95), (600, 0.99))
-MOST_THINNING = 3  # more at each attempt
+CARE = ((150, 0.8), (150, 0.88), (300, 0.95), (400, 0.99))  # warm-up draws and target acceptance
+MOST_RUNS = 4
+RETRIES = 4  # the gradients for all later runs, in runs like the first with 600 warm-up draws
+DEEPEST = 8  # doublings of a trajectory
+WORTH_EXTENDING = 100  # ESS
 LOW_RANK_UP_TO = 300  # dimensions
 
 
@@ -85,47 +92,101 @@ def _readapted(coordinates: Coordinates, chains: Chains) -> Coordinates:
     centre = np.median(points, axis=0)
     if Loss(space, values)(centre)[0] == np.inf:
         return coordinates
-    return Coordinates.around(space, centre, values, root).straightened(values)
+    around = Coordinates.around(space, centre, values, root).straightened(values)
+    return around if coordinates.knees is None else around.in_variances()
+
+
+def _pooled(first: Chains, second: Chains) -> Chains:
+    """Every other draw of one run and then of the next."""
+
+    def pairs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+        both = np.concatenate([one, other], axis=1)
+        return both.reshape(len(both), -1, 2, *both.shape[2:])
+
+    statistics = {name: pairs(array, second.statistics[name]) for name, array in first.statistics.items()}
+    return replace(
+        second, values=pairs(first.values, second.values)[:, :, -1].copy(), statistics=nuts.thinned(statistics)
+    )
+
+
+def _shortfall(run: Chains) -> float:
+    r_hat, ess = run.mixing
+    return max(SAFE_ESS / max(ess.min(), 1), (r_hat.max() - 1) / (SAFE_R_HAT - 1)) + math.sqrt(run.divergences)
+
+
+@dataclass(frozen=True)
+class _Plan:
+    """How to make the next run. If it `extends` the last, the two are pooled."""
+
+    target: Target
+    care: int = 0  # an index into CARE
+    thin: int = 1
+    low_rank: bool = False
+    extends: bool = False
+
+    def after(self, run: Chains, few: bool) -> "_Plan":
+        """The cure for what was wrong with `run`. With `few` draws, poor mixing is no fault."""
+        thin, ess = self.thin * (1 + self.extends), run.mixing[1].min()
+        if not run.divergences and (ess > WORTH_EXTENDING or (run.attempts > 1 and ess > WORTH_EXTENDING / 2)):
+            return replace(self, thin=thin, extends=True)
+        target, stuck = self.target, not few and ess <= WORTH_EXTENDING
+        if isinstance(target, Coordinates) and stuck:
+            target = unfolded(target, insist=True)
+        if isinstance(target, Coordinates):
+            target = _readapted(target, run)
+        care = max(min(self.care + bool(run.divergences), len(CARE) - 1), 2)
+        thin = 2 if not few and ess < SAFE_ESS and not isinstance(target, Ridge) else 1
+        return _Plan(target, care, thin, low_rank=target.size <= LOW_RANK_UP_TO)
+
+
+def _first_plan(mode: Mode) -> _Plan:
+    coordinates = centred(mode)
+    # Only population models have spreads. The others are near enough to linear to have no ridges worth a search.
+    has_spreads = any(parameter.is_spread for parameter in mode.problem.parameters)
+    target = unfolded(coordinates.in_variances()) if has_spreads else coordinates
+    return _Plan(target, care=int(isinstance(target, Ridge)))
 
 
 def sample(
     problem: Problem, mode: Mode, *, draws: int = 1000, chains: int = 4, seed: Seed = None, progress: bool = True
 ) -> Chains:
     """Sample `problem`, starting around `mode`, which may be that of a problem with a slightly different likelihood."""
-    from admbayes.inference.nuts import run_chains
-
     rng, space = np.random.default_rng(seed), Space(problem, sampling=True)
     if mode.problem is not problem or not np.array_equal(space.jacobians, mode.space.jacobians):
         mode = find_mode(problem, start=mode.values, seed=rng, for_sampling=True)
-    coordinates, thin = centred(mode), 1
+    # Whoever asks for very few draws cannot reach a safe ESS, and wants an answer soon.
+    plan, few = _first_plan(mode), draws * chains < 2 * SAFE_ESS
     runs: list[Chains] = []
-    for tune, acceptance in ATTEMPTS:
-        try:
-            values, statistics, interrupted = run_chains(
-                coordinates,
+    budget, steps = math.inf, 1.0  # gradients left to each chain, and those of the last run's average iteration
+    try:
+        while len(runs) < MOST_RUNS:
+            tune, acceptance = CARE[plan.care]
+            iterations = tune + draws * plan.thin
+            if budget < steps * iterations:
+                break
+            values, statistics, interrupted = nuts.run_chains(
+                plan.target,
                 chains=chains,
                 draws=draws,
-                thin=thin,
+                thin=plan.thin,
                 seed=int(rng.integers(2**63)),
                 progress=progress,
                 num_tune=tune,
                 target_accept=acceptance,
-                low_rank=bool(runs) and coordinates.size <= LOW_RANK_UP_TO,
+                low_rank=plan.low_rank,
+                maxdepth=round(min(math.log2(budget / iterations + 1), DEEPEST)),
             )
-        except KeyboardInterrupt:
-            if not runs:
-                raise
-            interrupted = True
-        if interrupted and runs:
-            return replace(runs[-1], interrupted=True)
-        run = Chains(problem, values, statistics, len(runs) + 1, interrupted)
-        runs.append(run)
-        # Whoever asks for very few draws cannot reach a safe ESS, and wants an answer soon.
-        if interrupted or not run.problems() or (draws * chains < 2 * SAFE_ESS and not run.divergences):
-            return run
-        thin = int(
-            np.clip(np.ceil(thin * 1.5 * SAFE_ESS / max(run.mixing[1].min(), 1)), thin, MOST_THINNING * len(runs))
-        )
-        thin = 1 if draws * chains < 2 * SAFE_ESS else max(thin, 1 + (run.mixing[0].max() >= SAFE_R_HAT))
-        coordinates = _readapted(coordinates, run)
-    return runs[-1]
+            if interrupted and runs:
+                raise KeyboardInterrupt
+            run = Chains(problem, values, statistics, len(runs) + 1, interrupted)
+            steps = statistics["n_steps"].mean() / plan.thin
+            budget = budget - steps * iterations if runs else min(RETRIES * max(steps, 7), 2**DEEPEST) * (draws + 600)
+            runs.append(run := _pooled(runs[-1], run) if plan.extends else run)
+            if interrupted or not run.problems() or (few and not run.divergences):
+                return run
+            plan = plan.after(run, few)
+    except KeyboardInterrupt:
+        if not runs:
+            raise
+        return replace(min(runs, key=_shortfall), attempts=len(runs), interrupted=True)
+    return replace(min(runs, key=_shortfall), attempts=len(runs))

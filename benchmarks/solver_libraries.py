@@ -1,4 +1,4 @@
-"""What general solver libraries take for the ODEs of one gradient of mm_elim: 3 arms of 25 nodes, at a tolerance of 1e-4.
+"""What general solver libraries take for the ODEs of one gradient of mm_elim, at 25 nodes and tolerance 1e-4.
 
 python benchmarks/solver_libraries.py
 """

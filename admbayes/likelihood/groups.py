@@ -12,7 +12,7 @@ from admbayes.evidence.published import PublishedModel
 from admbayes.evidence.study import Study, naming
 from admbayes.integration.rules import Sobol
 from admbayes.likelihood.published import Publication
-from admbayes.model.expression import ONE, ZERO
+from admbayes.model.expression import ONE, ZERO, symbols
 from admbayes.model.signs import is_positive
 from admbayes.model.structure import Structure
 from admbayes.moments.design import design_of
@@ -74,31 +74,48 @@ def _fixed_at_zero(layout: Layout, study: Study, calibrated: bool) -> np.ndarray
 
 
 def _scorable(layout: Layout, study: Study, calibrated: bool) -> tuple[Study | None, list[str]]:
-    notes = []
-    zero = _fixed_at_zero(layout, study, calibrated and not isinstance(study, PublishedModel))
+    published, notes = isinstance(study, PublishedModel), []
+    zero = _fixed_at_zero(layout, study, calibrated and not published)
+    if zero.all() and (study.mean > 0).any() and logged_rows(layout.structure, [study]).all():
+        raise InputError(
+            "the model is zero at all of its times, but its means are not. Check that it has a dose, that the dose "
+            "reaches this output, and that its times come after the dose."
+        )
     if zero.any():
         notes.append(f"{study.place}: the model is zero at times {listed(study.times[zero])}, so they were left out.")
-    keep = ~zero & (isinstance(study, PublishedModel) | ~np.isnan(study.mean) | ~np.isnan(study.sd))
+    # A zero with no spread before the first dose is a definition, or a sample taken just before a bolus.
+    undosed = study.times <= min((dose.time for dose in study.doses), default=0.0)
+    blank = ~zero & (study.mean == 0) & (logged_rows(layout.structure, [study]) | (undosed & ~(study.sd > 0)))
+    if blank.any():
+        notes.append(f"{study.place}: the means of zero at times {listed(study.times[blank])} were left out.")
+    keep = ~(zero | blank) & (published | ~np.isnan(study.mean) | ~np.isnan(study.sd))
     if not keep.any():
         return None, notes
     study = study if keep.all() else study.select(keep)
-    if not calibrated or isinstance(study, PublishedModel):
-        return study, notes
 
     residuals = {output.name: output.residual for output in layout.structure.outputs}
     binary = np.array([residuals[x].family == "binom" and residuals[x].size is ONE for x in study.outputs])
     binary &= ~np.isnan(study.sd) & (study.baseline is None)
     if binary.any():
         notes.append(f"{study.place}: a responder rate decides its own SD, so only the rate is scored.")
-    no_spread = binary | (study.sd == 0)
-    unloggable = logged_rows(layout.structure, [study]) & (study.mean <= 0)
-    if unloggable.any():
-        notes.append(
-            f"{study.place}: a mean of zero has no logarithm, and was left out at {listed(study.times[unloggable])}."
-        )
-    if no_spread.any() or unloggable.any():
-        study = study.replace(sd=np.where(no_spread, np.nan, study.sd), mean=np.where(unloggable, np.nan, study.mean))
-    return (None if np.isnan(study.mean).all() and np.isnan(study.sd).all() else study), notes
+        study = study.replace(cov=None)
+    no_spread = binary | ((study.sd == 0) & calibrated)
+    return study.replace(sd=np.where(no_spread, np.nan, study.sd)) if no_spread.any() else study, notes
+
+
+def check_autocorrelation(layout: Layout, groups: Sequence[Group]) -> None:
+    """The classic objective sees `ar()` only in a covariance matrix."""
+    joint = {
+        name for group in groups for x in group.studies if x.cov is not None or group.publication for name in x.outputs
+    }
+    seen = symbols([output.residual.ar for output in layout.structure.outputs if output.name in joint], "theta")
+    for output in layout.structure.outputs:
+        for theta in symbols([output.residual.ar], "theta"):
+            if theta.name in layout.positions and theta not in seen:
+                raise InputError(
+                    f"Means and SDs cannot show the autocorrelation {theta.name} of {output.name} to the classic "
+                    "objective. Give a covariance matrix, fix it, or use the calibrated likelihood."
+                )
 
 
 def group_studies(layout: Layout, studies: Sequence[Study], calibrated: bool) -> tuple[list[Group], list[str]]:

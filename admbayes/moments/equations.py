@@ -66,7 +66,8 @@ def _reading(roots: Iterable[Expr], names: Collection[Expr]) -> set[Expr]:
 
 def _tolerant(expression: Expr) -> Expr:
     """An empty compartment may come out of a solver a rounding error below zero, where a root or power has no value."""
-    of_states, new = _reading([expression], symbols([expression], "state")), {}
+    of_states = _reading([expression], symbols([expression], "state"))
+    new: dict[Expr, Expr] = {}
     for node in walk([expression]):
         args = [new[arg] for arg in node.args]
         whole = node.op == "pow" and args[1].op == "number" and args[1].value.is_integer()

@@ -42,7 +42,7 @@ def _partner(equations: Equations, name: str, logged: bool, etas: tuple[str, ...
             continue
         own, partner = min(slopes, key=lambda pair: len(walk(pair)))
         (ratio,) = substitute([own / partner], {x: 0.5 for x in names if x.kind != "theta"})
-        if all(np.allclose(*evaluate([a, ratio * b], trial), rtol=1e-10, atol=0) for a, b in slopes):
+        if all(np.allclose(x, y, rtol=1e-10, atol=0) for x, y in (evaluate([a, ratio * b], trial) for a, b in slopes)):
             return eta, ratio
     return None
 

@@ -6,7 +6,7 @@ This is the one place where they are computed, for the likelihoods, predictions,
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -41,8 +41,8 @@ class Observations:
     correlation: Ref | None = None  # zero on the diagonal
 
     def select(self, rows: np.ndarray) -> "Observations":
-        parts = [getattr(self, field.name) for field in fields(self)]
-        return Observations(*(part and part[rows] for part in parts[:-1]), parts[-1] and parts[-1][np.ix_(rows, rows)])
+        found = Observations(**{name: part and part[rows] for name, part in vars(self).items()})
+        return replace(found, correlation=found.correlation and found.correlation[:, rows])
 
 
 def _summarised(n_rows: int, f: Expr, *residual: Expr) -> list[Expr | Mean]:

@@ -80,7 +80,7 @@ def _stepper(equations: Equations, infused: frozenset[str]) -> _Stepper:
 
 
 @lru_cache(maxsize=256)
-def _dose_events(given: Delivery, compartment: str) -> list[tuple[int, Expr, Expr, Expr]]:
+def _dose_events(given: Delivery, compartment: str, steady: bool) -> list[tuple[int, Expr, Expr, Expr]]:
     """The kind, target, time and amount of each event of a dose. What came before the start is already in the state."""
     arrival = TIME + given.lag
 
@@ -88,7 +88,9 @@ def _dose_events(given: Delivery, compartment: str) -> list[tuple[int, Expr, Exp
         return time >= _START - stepping.SIMULTANEOUS * (1 + abs(_START))
 
     if given.duration is None:
-        events = [(stepping.ADD, symbol("state", compartment), arrival, given.amount * begun(arrival))]
+        events = [
+            (stepping.ADD, symbol("state", compartment), arrival, given.amount * (begun(arrival) if steady else 1))
+        ]
     else:
         rate = given.amount / maximum(given.duration, 1e-300)
         events = [
@@ -107,8 +109,8 @@ def _place(nodes: Nodes, expression: Expr, known: Mapping[Expr, Any]) -> Ints:
         return nodes.tape.constant(evaluate([expression], known)[0]).places
     if not any(node in known for node in used):
         return nodes.shared(expression).places
-    values = [np.asarray(value, float) for value in known.values()]
-    return nodes.map(bind, (expression,), tuple(known), values)[0].places
+    names = tuple(node for node in used if node in known)
+    return nodes.map(bind, (expression,), names, [np.asarray(known[name], float) for name in names])[0].places
 
 
 @dataclass
@@ -153,7 +155,7 @@ class _Arm:
             times = times[times <= end + stepping.SIMULTANEOUS * (1 + abs(end))]
             occasion = np.maximum(np.searchsorted(self.occasions, times, "right") - 1, 0)
             known = {TIME: times, AMOUNT: dose.amount, SETTING: setting(dose), OCCASION: occasion}
-            for kind, target, time, amount in _dose_events(given, name) if len(times) else ():
+            for kind, target, time, amount in _dose_events(given, name, dose.steady_state) if len(times) else ():
                 if dose.steady_state and timed:
                     late = given.lag + (ZERO if given.duration is None else given.duration) > _REACH
                     time = where(late, math.inf, time)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import factorial
+from typing import Any
 
 import numpy as np
 
@@ -81,7 +82,7 @@ def superpose(nodes: Nodes, equations: Equations, doses: Sequence[Dose], times: 
     names = _ELAPSED, _SLACK, AMOUNT, SETTING, _INTERVAL, _ADDITIONAL
     slack = nodes.tape.constant(SIMULTANEOUS * (1 + np.abs(times)))
     dosable = {compartment.name for compartment in equations.compartments}
-    sums: list[Ref] | list[float] = [0.0] * len(equations.observed)
+    sums: list[Any] = [0.0] * len(equations.observed)
     reaching = [dose for dose in doses if dose.compartment in dosable]
     for dose in reaching:
         name = str(dose.compartment)

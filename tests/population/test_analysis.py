@@ -173,3 +173,41 @@ def test_new_data_compile_nothing():
     before = len(loop._ADDRESSES)
     adm.Analysis(model.update(tcl=2.0), other).problem()
     assert len(loop._ADDRESSES) == before
+
+
+@pytest.mark.parametrize("method", ["map", "ml"])
+def test_a_zero_just_before_a_bolus_is_not_an_observation_after_it(method):
+    model = model_of(INI, PK)
+    study = simulated(model)
+    padded = adm.Study("a", n=40, dose=100, times=[0, *TIMES], mean=[0, *study.mean], sd=[0, *study.sd])
+    first, second = (adm.Analysis(model, [x]).fit(method).objective for x in (study, padded))
+    assert first == pytest.approx(second)
+
+
+def test_a_study_that_lacks_its_dose_is_refused():
+    model = model_of(INI, PK)
+    undosed = adm.Study("b", n=9, times=[1, 2], mean=[3, 2], sd=[1, 1])
+    with pytest.raises(adm.InputError, match="'b'.*dose"):
+        adm.Analysis(model, [simulated(model), undosed]).fit("map")
+
+
+def test_autocorrelation_needs_a_covariance_under_the_classic_objective():
+    model = model_of(INI + "; rho <- 0.5", PK + " + ar(rho)")
+    with pytest.raises(adm.InputError, match="autocorrelation rho"):
+        adm.Analysis(model, [simulated(model)]).fit("ml")
+
+
+@pytest.mark.parametrize("method", ["map", "ml"])
+def test_responder_rates(method):
+    """With no random effect this is a logistic regression on dose, here on its own expected rates."""
+    model = model_of("a <- 0; b <- 0.01", "p <- expit(a + b * dose)\n y ~ binom(1, p)")
+    doses = np.array([0, 10, 20, 40])
+    rates = 1 / (1 + np.exp(1 - 0.05 * doses))
+    studies = [
+        adm.Study("a", arm=str(x), n=400, times=[12], mean=[p], dose=x) for x, p in zip(doses, rates, strict=True)
+    ]
+    table = adm.Analysis(model, studies).fit(method).summary().loc[["a", "b"]]
+    design = np.column_stack([np.ones(4), doses])
+    se = np.sqrt(np.diag(np.linalg.inv(400 * (design.T * rates * (1 - rates)) @ design)))
+    assert (np.abs(table.estimate - [-1, 0.05]) < 0.1 * se).all()
+    np.testing.assert_allclose(table.sd, se, rtol=0.2)

@@ -129,9 +129,8 @@ class Analysis(BaseAnalysis):
         if likelihood not in self._parameters:
             self._parameters[likelihood] = parameters_of(likelihood)
         scales = [layout.effect_scale(name) for name in layout.effects]
-        effects = (
-            Effects(layout.sources, layout.effects, *map(tuple, zip(*scales, strict=True))) if scales else Effects()
-        )
+        names, factors = tuple(x for x, _ in scales), tuple(x for _, x in scales)
+        effects = Effects(layout.sources, layout.effects, names, factors) if scales else Effects()
         labels, sources = zip(
             *((group.title, layout.sources[group.source]) for group in likelihood.groups), strict=True
         )

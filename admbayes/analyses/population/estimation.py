@@ -10,6 +10,7 @@ from admbayes.inference.mode import Mode
 from admbayes.inference.precision import ACCEPTABLE, Choice, Search, verified
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
+from admbayes.likelihood.groups import check_autocorrelation
 from admbayes.likelihood.population import PopulationLikelihood
 
 if TYPE_CHECKING:
@@ -119,14 +120,16 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
 
 
 def estimate(analysis: "Analysis", settings: Settings) -> Estimate:
-    method = settings.method
+    method, likelihood = settings.method, analysis.likelihood_for(settings.method)
+    if not likelihood.calibrated:
+        check_autocorrelation(likelihood.layout, likelihood.groups)
     if not isinstance(analysis.integration, Rule):
         return (_posterior if method == "nuts" else _optimum)(analysis, settings)
     problem, precision = analysis.problem(method), analysis.starting_precision(method)
     mode = analysis._find_mode(problem, settings)
     chains = analysis._sample(problem, mode, settings) if method == "nuts" else None
     notes = (
-        *analysis.likelihood_for(method).notes,
+        *likelihood.notes,
         f"Integration: {precision.rule} as given; its error was not checked.",
     )
     return Estimate(problem, mode, chains, notes=notes, state=_state(Choice(precision, precision, np.nan)))

@@ -45,7 +45,7 @@ class Priors(dict[str, Prior]):
         families: dict[str, dict[str, Prior]] = {}
         for name, prior in self.items():
             families.setdefault(name.partition("[")[0], {})[name] = prior
-        lines = {}
+        lines: dict[str, Any] = {}
         for family, members in families.items():
             alike = len(members) > 1 and len(set(members.values())) == 1
             lines |= {family: next(iter(members.values()))} if alike else members

@@ -4,12 +4,14 @@ import importlib.machinery
 import importlib.util
 import math
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numba import types
 
 from admbayes.inference.mode import cores
+from admbayes.inference.ridge import Ridge
 from admbayes.inference.target import Target
 from admbayes.kernels.native import Floats, Table, c_function, call, float_pointer, ints
 
@@ -83,7 +85,8 @@ def run_chains(
     library, n_values = _library(), coordinates.space.problem.likelihood.n_values
     kind = library.PyNutsSettings.LowRank if options.pop("low_rank") else library.PyNutsSettings.Diag
     settings = kind(seed)
-    settings.update({"num_chains": chains, "num_draws": draws * thin} | options)
+    hops = isinstance(coordinates, Ridge) and coordinates.split
+    settings.update({"num_chains": chains, "num_draws": draws * thin, "store_unconstrained": hops} | options)
 
     def start(chain_seed: int) -> Floats:
         rng = np.random.default_rng(chain_seed)
@@ -113,10 +116,17 @@ def run_chains(
     except KeyboardInterrupt:
         sampler.abort()
         interrupted = True
-    return *_unpack(sampler.take_results(), options["num_tune"], thin), interrupted
+    values, statistics = _unpack(sampler.take_results(), options["num_tune"], thin, white=hops)
+    if isinstance(coordinates, Ridge) and hops:
+        with ThreadPoolExecutor(cores()) as pool:
+            moved = list(pool.map(coordinates.hopped, values, np.random.default_rng(seed).spawn(len(values))))
+        values = np.array([coordinates.values(white) for white, _ in moved])
+        statistics["lp"] = np.array([densities for _, densities in moved])
+    return values, statistics, interrupted
 
 
-def _unpack(results: Any, tune: int, thin: int) -> tuple[Floats, dict[str, np.ndarray]]:
+def _unpack(results: Any, tune: int, thin: int, *, white: bool) -> tuple[Floats, dict[str, np.ndarray]]:
+    """The draws, as values or in the sampler's own `white` coordinates, and their statistics."""
     import pyarrow
 
     batches = [pair for pair in zip(*results.get_arrow_trace(), strict=True) if pair[0].num_rows >= tune + 20 * thin]
@@ -130,7 +140,8 @@ def _unpack(results: Any, tune: int, thin: int) -> tuple[Floats, dict[str, np.nd
         array = array.flatten() if hasattr(array, "flatten") else array
         return array.to_numpy(zero_copy_only=False).reshape(kept, thin, -1)
 
-    values = np.array([column(draws, "values")[:, -1] for draws, _ in batches])
+    columns = [column(stats, "unconstrained_draw") if white else column(draws, "values") for draws, stats in batches]
+    values = np.array([each[:, -1] for each in columns])
     every = {ours: np.array([column(stats, its)[..., 0] for _, stats in batches]) for its, ours in STATISTICS.items()}
     return values, thinned(every)
 

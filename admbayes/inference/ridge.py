@@ -21,7 +21,8 @@ from admbayes.inference.target import DENSITY, Target
 from admbayes.kernels.native import Floats, Ints, Table, c_function, call, float_pointer, floats, ints
 
 HEADER, MOVING, ROTATION, SPLINES = range(4)
-REACH, SPACING = 5.0, 0.125
+REACH, SPACING = 5.0, 1 / 16
+HOPS = 4
 KNOTS = np.arange(-REACH, REACH + SPACING / 2, SPACING)
 _CELLS = len(KNOTS) - 3
 
@@ -91,7 +92,7 @@ def _compiled() -> Any:
 @dataclass(frozen=True)
 class Ridge(Target):
     """`moving` lists the coordinates of `inner` that change. At each of `KNOTS`, `path` holds t and then m, and `roots`
-    holds L."""
+    holds L. The ridge is `split` if a deep valley lies between two of its humps."""
 
     space: Space
     inner: Target
@@ -99,6 +100,7 @@ class Ridge(Target):
     rotation: Floats
     path: Floats
     roots: Floats
+    split: bool = False
 
     @property
     def function(self) -> int:
@@ -115,3 +117,19 @@ class Ridge(Target):
         splines[:, 0, -1] = 2 * splines[:, 0, -2] - splines[:, 0, -3]
         header = np.array([self.inner.function, self.inner.table.address, self.size])
         return Table(header, self.moving, self.rotation, splines[np.tril_indices(count)])
+
+    def hopped(self, white: Floats, rng: np.random.Generator) -> tuple[Floats, Floats]:
+        """Draws after a few Metropolis steps that propose z[0] afresh, and their densities.
+
+        The steps leave the posterior as it is, and cross a valley that turns trajectories back.
+        """
+        white, along = white.copy(), self.moving[0]
+        densities = self.densities_and_gradients(white)[0]
+        for _ in range(HOPS):
+            proposed = white.copy()
+            proposed[:, along] = rng.standard_normal(len(white))
+            reached = self.densities_and_gradients(proposed)[0]
+            gains = reached - densities + (proposed[:, along] ** 2 - white[:, along] ** 2) / 2
+            taken = gains > -rng.standard_exponential(len(white))
+            white[taken], densities[taken] = proposed[taken], reached[taken]
+        return white, densities

@@ -126,12 +126,11 @@ class _Plan:
 
     def after(self, run: Chains, few: bool) -> "_Plan":
         """The cure for what was wrong with `run`. With `few` draws, poor mixing is no fault."""
-        thin, ess = self.thin * (1 + self.extends), run.mixing[1].min()
-        if not run.divergences and (ess > WORTH_EXTENDING or (run.attempts > 1 and ess > WORTH_EXTENDING / 2)):
-            return replace(self, thin=thin, extends=True)
-        target, stuck = self.target, not few and ess <= WORTH_EXTENDING
-        if isinstance(target, Coordinates) and stuck:
-            target = unfolded(target, insist=True)
+        target, (r_hat, ess) = self.target, (run.mixing[0].max(), run.mixing[1].min())
+        if isinstance(target, Coordinates) and not few and (ess < SAFE_ESS or r_hat >= SAFE_R_HAT):
+            target = unfolded(target, insist=ess < WORTH_EXTENDING)
+        if target is self.target and not run.divergences and ess >= WORTH_EXTENDING / run.attempts:
+            return replace(self, thin=self.thin * (1 + self.extends), extends=True)
         if isinstance(target, Coordinates):
             target = _readapted(target, run)
         care = max(min(self.care + bool(run.divergences), len(CARE) - 1), 2)

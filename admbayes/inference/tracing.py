@@ -13,18 +13,19 @@ import numpy as np
 
 from admbayes.inference.coordinates import Coordinates
 from admbayes.inference.mode import cores
-from admbayes.inference.ridge import KNOTS, SPACING, Ridge
+from admbayes.inference.ridge import KNOTS, Ridge
 from admbayes.inference.target import Target
 from admbayes.kernels.native import Floats, Ints
 
 ALL_MOVE_UP_TO, MOST_MOVING = 24, 40  # coordinates. Above the first, only the shared parameters follow a ridge
 MOST_RIDGES, CANDIDATES = 3, 3
 PROBE, ROUGH = 3.0, 1.4  # a direction whose gradient is this near a standard normal's is not traced
-FAR, STRAYING = 5.0, 0.07  # a ridge is followed if this share of its mass is that many SDs out
+FAR, STRAYING = 5.0, 0.06  # a ridge is followed if this share of its mass is that many SDs out
 MOST_SLICES = 30  # tried on each side
 DEPTH = 11.0  # the fall in the log marginal at which a ridge ends
 ARM = 1.7  # how far out the gradients are taken, in SDs
-SMOOTHING = 0.15  # of t, in SDs of its coordinate
+DEEP = 2.5  # a valley in the log marginal that NUTS crosses too seldom
+SMOOTHING = 0.12  # of t, in SDs of its coordinate
 
 
 @dataclass(frozen=True)
@@ -110,10 +111,10 @@ def _masses(slices: list[_Slice]) -> Floats:
 
 
 def _strays(slices: list[_Slice]) -> bool:
-    """Whether much of the posterior lies where a standard normal would hardly go."""
+    """Whether much of the posterior lies where a standard normal would hardly go, in slices that a normal fits."""
     masses = _masses(slices)
     shares = np.exp(masses - np.logaddexp.reduce(masses))
-    far = np.array([each.t**2 + each.mean @ each.mean > FAR**2 for each in slices])
+    far = np.array([each.t**2 + each.mean @ each.mean > FAR**2 and each.unsettled < 0.5 for each in slices])
     return bool(shares[far].sum() > STRAYING)
 
 
@@ -128,7 +129,7 @@ def _quantiles(fine: Floats, logs: Floats) -> Floats:
     scores = np.array([NormalDist().inv_cdf(share) for share in (below / whole).clip(1e-12, 1 - 1e-12)])
     beyond = np.array([-4.0, 4.0]) * KNOTS[-1]
     ends = fine[[0, -1]] + beyond * np.minimum(tails * (0.8 + abs(scores[[0, -1]])) / heights[[0, -1]], np.ptp(fine))
-    offsets = SPACING * np.arange(-6, 7)
+    offsets = SMOOTHING * np.linspace(-4, 4, 33)
     kernel = np.exp(-0.5 * (offsets / SMOOTHING) ** 2)
     scores, fine = np.insert(scores[[0, -1]] + beyond, 1, scores), np.insert(ends, 1, fine)
     return np.interp(KNOTS[:, None] + offsets, scores, fine) @ kernel / kernel.sum()
@@ -145,7 +146,9 @@ def _ridge(tracer: _Tracer, slices: list[_Slice]) -> Ridge:
     path = np.column_stack([t, means(within) + (t - within)[:, None] * means(within, 1)])
     # A spline that cannot overshoot keeps the diagonal positive.
     roots = PchipInterpolator(places, [each.root for each in slices])(within)
-    return Ridge(tracer.target.space, tracer.target, tracer.moving, tracer.rotation, path, roots)
+    rims = np.minimum(np.maximum.accumulate(logs), np.maximum.accumulate(logs[::-1])[::-1])
+    split = bool(np.any((rims - logs > DEEP) & (rims > logs.max() - DEPTH / 2)))
+    return Ridge(tracer.target.space, tracer.target, tracer.moving, tracer.rotation, path, roots, split)
 
 
 def _roughness(target: Target, moving: Ints, directions: Floats) -> Floats:
@@ -175,7 +178,7 @@ def _next_ridge(target: Target, moving: Ints, candidates: Ints, insist: bool) ->
 def unfolded(coordinates: Coordinates, *, insist: bool = False) -> Target:
     """Coordinates that follow each ridge which leads far from `coordinates`; those themselves if there is none.
 
-    With `insist`, the roughest direction is followed wherever it leads, and it may be an SD's.
+    With `insist`, some direction is followed even so, and it may be an SD's.
     """
     space, shared = coordinates.space, coordinates.root.layout.shared
     moving = np.arange(coordinates.size) if coordinates.size <= ALL_MOVE_UP_TO else shared
@@ -186,8 +189,12 @@ def unfolded(coordinates: Coordinates, *, insist: bool = False) -> Target:
     # A bend suits one hump, and would put a second out of reach.
     target: Target = replace(coordinates, bends=coordinates.bends * is_scale)
     for _ in range(MOST_RIDGES):
-        ridge = _next_ridge(target, moving, shared if insist else shared[~is_sd[shared]], insist)
+        ridge = _next_ridge(target, moving, shared[~is_sd[shared]], False)
+        if ridge is None and insist:
+            ridge = _next_ridge(target, moving, shared, True)
         if ridge is None:
             break
         target, insist = ridge, False
+        if ridge.split:  # only the outermost ridge can hop
+            break
     return target if isinstance(target, Ridge) else coordinates

@@ -1,19 +1,26 @@
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from toys import POISSON, Toy, arms, exact_pooled, pooled
+from reference_cases import load
+from toys import POISSON, PRODUCT, Toy, arms, exact_pooled, pooled
 
+import admbayes as adm
 from admbayes import AdmbayesWarning, InputError
-from admbayes.inference.density import log_density
+from admbayes.inference import nuts
+from admbayes.inference.centre import centred
 from admbayes.inference.importance import psis
 from admbayes.inference.mixing import mixing
 from admbayes.inference.mode import find_mode
 from admbayes.inference.priors import Prior
+from admbayes.inference.ridge import Ridge
+from admbayes.inference.sampling import sample
+from admbayes.inference.tracing import unfolded
 
 
 def three_effects():
@@ -22,23 +29,110 @@ def three_effects():
     return Toy(rng.poisson(4 + 3 * study), 1, {"a": 1, "b": z[:, 1]}, z, study, POISSON)
 
 
+def with_spreads(problem):
+    return replace(problem, parameters=tuple(replace(each, is_spread=each.lower == 0) for each in problem.parameters))
+
+
+def flip_flop(se=0.2):
+    """The data give a b and a + b, so a and b can swap: a hyperbola with two humps. A third row has an effect."""
+    return Toy([2, 5.3, 2], [0.02, se, 100], {"a": [0, 1, 0], "b": [0, 1, 0]}, [0, 0, 1], kind=PRODUCT)
+
+
+def flip_flop_mode(problem):
+    return find_mode(problem, start=np.array([0.8, 2.5, 0.5, 0, 0, 0]), for_sampling=True)
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """The target, the settings and the gradients after warm-up of every run of NUTS."""
+    made, run_chains = [], nuts.run_chains
+
+    def recorded(target, **settings):
+        result = run_chains(target, **settings)
+        made.append((target, settings, result[1]["n_steps"].sum()))
+        return result
+
+    monkeypatch.setattr(nuts, "run_chains", recorded)
+    return made
+
+
+@pytest.mark.parametrize("kind", ["bent", "in variances", "two ridges"])
 @pytest.mark.parametrize("toy", [three_effects(), arms(17)])
-def test_the_samplers_density_has_the_right_gradient_and_jacobian(toy):
-    mode = find_mode(toy.problem(), for_sampling=True)
-    coordinates, space = mode.coordinates.straightened(mode.values), mode.space
-    moving, steps = np.append(np.ones(space.size, bool), space.active), 1e-5 * np.eye(coordinates.size)
-    assert coordinates.bends.any() and coordinates.widenings[2].any()
-    gaps = []
-    for white in np.random.default_rng(0).normal(size=(3, coordinates.size)):
-        values, gradient = np.empty(len(moving)), np.empty(len(white))
-        density = log_density(coordinates.table.address, white, values, gradient)
-        ahead, behind = (coordinates.values_and_densities(white + side * steps) for side in (1, -1))
+def test_the_samplers_density_has_the_right_gradient_and_jacobian(toy, kind):
+    mode = find_mode(with_spreads(toy.problem()), for_sampling=True)
+    target, space = mode.coordinates.straightened(mode.values), mode.space
+    assert target.bends.any() and target.widenings[2].any()
+    if kind != "bent":
+        target = target.in_variances()
+        assert np.isfinite(target.knees).any()
+    if kind == "two ridges":
+        target = unfolded(target, insist=True)
+        target = replace(target, inner=target, path=target.path / 2, roots=target.roots / 2)
+    moving, steps = np.append(np.ones(space.size, bool), space.active), 1e-5 * np.eye(target.size)
+    points, gaps = np.random.default_rng(0).normal(size=(4, target.size)), []
+    if kind == "two ridges":
+        points[:2, target.moving[0]] = -5.5, 5.5  # beyond the splines' ends
+    for white in points:
+        values, ((density,), (gradient,)) = target.values(white[None])[0], target.densities_and_gradients(white[None])
+        ahead, behind = (target.values_and_densities(white + side * steps) for side in (1, -1))
         np.testing.assert_allclose(gradient, (ahead[1] - behind[1]) / 2e-5, rtol=1e-5, atol=1e-5)
         sds, effects = space.effect_sds(values)[space.active], values[space.size :][space.active.ravel()]
         joint = toy.problem().likelihood(values)[0] - np.sum(0.5 * (effects / sds) ** 2 + np.log(sds))
         joint += sum(prior.logpdf(value) for prior, value in zip(toy.priors.values(), values, strict=False))
         gaps.append(density - joint - np.linalg.slogdet((ahead[0] - behind[0])[:, moving])[1])
     assert np.ptp(gaps) < 1e-5
+
+
+@pytest.mark.parametrize("se", [0.3, 0.14, 0.11])  # valleys 1, 6 and 9 deep, in log density
+def test_both_humps_of_a_curved_ridge_are_sampled_at_the_first_try(runs, se):
+    problem = with_spreads(flip_flop(se).problem())
+    chains = sample(problem, flip_flop_mode(problem), seed=1, progress=False)
+    assert not chains.problems() and len(runs) == 1 and runs[0][2] < 80_000
+    a, product = np.linspace(0.3, 5, 2000)[:, None], np.linspace(1.9, 2.1, 101)
+    b = product / a
+    weights = (
+        np.exp(-0.5 * (((product - 2) / 0.02) ** 2 + ((product + a + b - 5.3) / se) ** 2 + (a**2 + b**2) / 100)) / a
+    )
+    drawn = chains.values[..., 0]
+    for function in (lambda x: x, lambda x: 1.0 * (x > np.sqrt(2)), lambda x: (x - 1.6) ** 2):
+        mcse = array_stats.mcse(function(drawn), chain_axis=0, draw_axis=1, method="mean")
+        assert abs(function(drawn).mean() - np.sum(function(a) * weights) / weights.sum()) < 4 * mcse
+
+
+def test_a_ridge_is_followed_after_a_stuck_run(runs):
+    problem = flip_flop().problem()
+    chains = sample(problem, flip_flop_mode(problem), seed=1, progress=False)
+    assert not chains.problems() and [isinstance(run[0], Ridge) for run in runs] == [False, True]
+
+
+def test_a_posterior_without_a_ridge_keeps_its_coordinates():
+    coordinates = centred(find_mode(three_effects().problem(), for_sampling=True))
+    assert unfolded(coordinates) is coordinates
+
+
+def test_a_sound_but_short_run_is_extended(runs, monkeypatch):
+    monkeypatch.setattr("admbayes.inference.sampling.SAFE_R_HAT", 1.0)
+    monkeypatch.setattr("admbayes.inference.sampling._shortfall", lambda run: -run.attempts)
+    problem = Toy([1.0], 1, {"mu": 1}).problem()
+    chains = sample(problem, find_mode(problem), draws=301, seed=1, progress=False)
+    assert [settings["thin"] for _, settings, _ in runs] == [1, 1, 2, 4][: len(runs)] and len(runs) > 2
+    assert chains.values.shape == (4, 301, 1) and chains.statistics["n_steps"].sum() == sum(run[2] for run in runs)
+
+
+def test_a_hopeless_posterior_is_given_up_soon_and_called_unsafe(runs):
+    # A cross: a b is known to be zero, so either may be anything while the other is tiny.
+    problem = Toy([0.0], 1e-4, {"a": 0, "b": 0}, kind=PRODUCT).problem()
+    chains = sample(problem, find_mode(problem), seed=1, progress=False)
+    assert "unsafe" in chains.problems()[0]
+    assert sum(run[2] for run in runs[1:]) < 9 * max(runs[0][2], 28_000)
+
+
+def test_absorption_that_swaps_with_distribution_is_sampled_at_the_first_try(runs):
+    _, model, studies = load("oral2_full")
+    fit = adm.Analysis(model, studies, integration=adm.GaussHermite(3)).fit(seed=1, draws=500, progress=False)
+    volumes = fit.chains.flat[:, fit.chains.problem.value_names.index("tv1")]
+    assert not fit.chains.problems() and sum(run[2] for run in runs) < 30_000
+    assert np.mean(volumes < 2.4) > 0.1 and np.mean(volumes > 2.8) > 0.1
 
 
 @pytest.mark.parametrize(

@@ -57,10 +57,15 @@ def _too_coarse(choice: Choice) -> tuple[str, ...]:
 
 def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
     method, likelihood = settings.method, analysis.likelihood_for(settings.method)
-    mode, target = analysis._find_mode(analysis.problem(method), settings), _TARGET_FOR_OPTIMUM
-    start, choice = likelihood.layout.start(), None
+    # The sampler's start is a cheaper pilot, but needs proper priors.
+    problem = analysis.problem(method)
+    proper = all(parameter.prior and not parameter.prior.flat for parameter in problem.parameters)
+    mode = analysis._find_mode(problem, replace(settings, method="nuts") if proper else settings)
+    # The classic objective is compared with other programs', so its value matters too, from the first step on.
+    exact, target = (0, 2.5 * _TARGET_FOR_OPTIMUM) if likelihood.calibrated else (2, _TARGET_FOR_OPTIMUM)
+    starts, choice = np.tile(likelihood.layout.start(), (exact // 2, 1)), None
     for _ in range(_ATTEMPTS):
-        search = Search(likelihood, np.insert(_around(mode), 1, start, axis=0), exact=2)
+        search = Search(likelihood, np.insert(_around(mode), 1, starts, axis=0), exact=exact)
         if choice is not None:
             choice = replace(choice, error=search.error(choice.used, choice.finer))
             if choice.error <= 2 * target:

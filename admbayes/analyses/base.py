@@ -194,7 +194,13 @@ class BaseAnalysis:
         from admbayes.analyses.idata import prior_tree
 
         rng = np.random.default_rng(seed)
-        return prior_tree(self, self.prior_values(whole_number("draws", draws, 1), rng), rng)
+        return prior_tree(self, self.prior_values(self._replicate_count(self.problem(), draws), rng), rng)
+
+    def _replicate_count(self, problem: Problem, draws: Any) -> int:
+        numbers = problem.likelihood.n_values + sum(map(len, self._observed().values()))
+        if whole_number("draws", draws, 1) * numbers > MOST_NUMBERS:
+            raise InputError(f"{draws:,} replicates of the data would take over 4 GB. Ask for fewer draws.")
+        return int(draws)
 
     @cached_property
     def pymc_model(self) -> Any:

@@ -182,11 +182,10 @@ class Fit:
 
     def posterior_predictive(self, draws: int = 500, *, new_studies: bool = False, seed: int | None = None) -> Any:
         """Replicates of the data as a DataTree for ArviZ: of the same studies, or of new ones with their designs."""
-        from admbayes.analyses.base import whole_number
         from admbayes.analyses.idata import predictive_tree
 
         rng = np.random.default_rng(self.settings.seed if seed is None else seed)
-        values = self.value_draws(whole_number("draws", draws, 1), rng)
+        values = self.value_draws(self.analysis._replicate_count(self.problem, draws), rng)
         return predictive_tree(self, self.space.with_new_effects(values, rng) if new_studies else values, rng)
 
     # The rest of the workflow, each part in its own module.

@@ -53,7 +53,7 @@ class Descent:
         self.path.append((value, point))
 
     def _run(self) -> None:
-        curvature, settled, gain, hops = None, False, math.inf, 0
+        curvature, settled, careful, gain, hops = None, False, False, math.inf, 0
         for cycle in range(MOST_CYCLES):
             if self.budget <= 0:
                 return
@@ -70,9 +70,13 @@ class Descent:
             curvature = curvature.sharpened(self.loss, self.point, self.loss.space.scales)
             root = curvature.root(self.loss.space.scales * self.free, self.gradient)
             decrement = np.square(root.transposed_times(self.gradient)).sum()
-            if settled and (decrement < 10 * self.tolerance or gain < max(self.tolerance, 10 * ROUNDING)):
+            close = decrement < max(CLOSE_ENOUGH, 10 * self.tolerance)
+            # A cycle that gained nothing may have been misled by its Hessian, unless that was measured with care.
+            stuck = gain < max(self.tolerance, 10 * ROUNDING) and (close or careful)
+            careful = settled
+            if settled and (decrement < 10 * self.tolerance or stuck):
                 if not self._leave_a_plateau():
-                    self.converged = decrement < max(CLOSE_ENOUGH, 10 * self.tolerance) and self.budget > 0
+                    self.converged = close and self.budget > 0
                     self.curvature = curvature
                     return
                 settled, gain = False, math.inf

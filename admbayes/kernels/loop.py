@@ -13,6 +13,7 @@ from typing import Any
 
 from llvmlite import binding as llvm
 from numba import types
+from numba.core.codegen import get_host_cpu_features
 
 from admbayes.kernels.vector_ir import Printer
 from admbayes.model.derivatives import pullback
@@ -149,7 +150,7 @@ def _function(name: str, loop: Loop) -> tuple[str, set[str]]:
 
 @cache
 def _features() -> str:
-    return str(llvm.get_host_cpu_features().flatten())
+    return str(get_host_cpu_features())
 
 
 @cache

@@ -16,7 +16,7 @@ from admbayes.inference.problem import Problem
 from admbayes.inference.ridge import Ridge
 from admbayes.inference.space import Space
 from admbayes.inference.target import Target
-from admbayes.inference.tracing import unfolded
+from admbayes.inference.tracing import is_rough, unfolded
 from admbayes.kernels.native import Floats
 
 SAFE_R_HAT, SAFE_ESS = 1.01, 400
@@ -141,9 +141,17 @@ class _Plan:
 def _first_plan(mode: Mode) -> _Plan:
     coordinates = centred(mode)
     # Only population models have spreads. The others are near enough to linear to have no ridges worth a search.
-    has_spreads = any(parameter.is_spread for parameter in mode.problem.parameters)
-    target = unfolded(coordinates.in_variances()) if has_spreads else coordinates
-    return _Plan(target, care=int(isinstance(target, Ridge)))
+    if not any(parameter.is_spread for parameter in mode.problem.parameters):
+        return _Plan(coordinates)
+    coordinates = coordinates.in_variances()
+    target = unfolded(coordinates)
+    return _Plan(target, care=int(is_rough(target, coordinates)))
+
+
+def approximate_draws(mode: Mode, n: int, rng: np.random.Generator) -> Floats:
+    """`n` value vectors from the approximation that sampling starts with. Unlike the mode's own, it follows ridges."""
+    target = _first_plan(mode).target
+    return target.values(rng.standard_normal((n, target.size)))
 
 
 def sample(

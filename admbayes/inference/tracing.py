@@ -20,6 +20,7 @@ from admbayes.kernels.native import Floats, Ints
 ALL_MOVE_UP_TO, MOST_MOVING = 24, 40  # coordinates. Above the first, only the shared parameters follow a ridge
 MOST_RIDGES, CANDIDATES = 3, 3
 PROBE, ROUGH = 3.0, 1.4  # a direction whose gradient is this near a standard normal's is not traced
+VERY_ROUGH = 4.0
 FAR, STRAYING = 5.0, 0.06  # a ridge is followed if this share of its mass is that many SDs out
 MOST_SLICES = 30  # tried on each side
 DEPTH = 11.0  # the fall in the log marginal at which a ridge ends
@@ -151,21 +152,21 @@ def _ridge(tracer: _Tracer, slices: list[_Slice]) -> Ridge:
     return Ridge(tracer.target.space, tracer.target, tracer.moving, tracer.rotation, path, roots, split)
 
 
-def _roughness(target: Target, moving: Ints, directions: Floats) -> Floats:
-    """How far the gradient is from a standard normal's, `PROBE` SDs out along each direction."""
+def _probed(target: Target, moving: Ints, parameters: Ints) -> tuple[Floats, Floats]:
+    """Each parameter's direction, and how far the gradient is from a standard normal's `PROBE` SDs out along it."""
+    steps = 1e-4 * (moving[:, None] == np.arange(target.size))
+    directions = (target.values(steps) - target.values(-steps))[:, parameters]
+    directions /= np.linalg.norm(directions, axis=0).clip(1e-300)
     white = np.zeros((2 * directions.shape[1], target.size))
     white[:, moving] = PROBE * np.vstack([directions.T, -directions.T])
     misfits = (target.densities_and_gradients(white)[1] + white)[:, moving]
-    return np.linalg.norm(misfits, axis=1).reshape(2, -1).mean(axis=0)
+    return directions, np.linalg.norm(misfits, axis=1).reshape(2, len(parameters)).mean(axis=0)
 
 
 def _next_ridge(target: Target, moving: Ints, candidates: Ints, insist: bool) -> Ridge | None:
     """Slice by each of the roughest few parameters, and keep the one whose slices hold the most mass: a parameter that
     turns back along the ridge loses what lies beyond the turn."""
-    steps = 1e-4 * np.eye(target.size)[moving]
-    directions = (target.values(steps) - target.values(-steps))[:, candidates]
-    directions /= np.linalg.norm(directions, axis=0).clip(1e-300)
-    roughness = _roughness(target, moving, directions)
+    directions, roughness = _probed(target, moving, candidates)
     order = np.argsort(-roughness)
     chosen = [i for i in order[: CANDIDATES + insist] if insist or roughness[i] > ROUGH]
     tracers = [_Tracer(target, moving, np.linalg.qr(directions[:, [i]], mode="complete").Q) for i in chosen]
@@ -175,21 +176,36 @@ def _next_ridge(target: Target, moving: Ints, candidates: Ints, insist: bool) ->
     return _ridge(*max(useful, key=lambda trace: np.logaddexp.reduce(_masses(trace[1])))) if useful else None
 
 
+def _parts(coordinates: Coordinates) -> tuple[Ints, Ints]:
+    """The coordinates that would follow a ridge, and the shared parameters that are not SDs."""
+    space, shared = coordinates.space, coordinates.root.layout.shared
+    spreads = [i for i, parameter in enumerate(space.problem.parameters) if parameter.is_spread]
+    moving = np.arange(coordinates.size) if coordinates.size <= ALL_MOVE_UP_TO else shared
+    return moving, shared[~np.isin(shared, [*spreads, *space.scale_pairs[:, 1]])]
+
+
+def is_rough(target: Target, coordinates: Coordinates) -> bool:
+    """Whether `target`, which is `coordinates` unfolded, would diverge at the usual step size."""
+    moving, locations = _parts(coordinates)
+    # A ridge's coordinates reach further into the tails, where it fits less well.
+    limit = VERY_ROUGH if target is coordinates else ROUGH
+    return 0 < len(moving) <= MOST_MOVING and bool(np.any(_probed(target, moving, locations)[1] > limit))
+
+
 def unfolded(coordinates: Coordinates, *, insist: bool = False) -> Target:
     """Coordinates that follow each ridge which leads far from `coordinates`; those themselves if there is none.
 
     With `insist`, some direction is followed even so, and it may be an SD's.
     """
     space, shared = coordinates.space, coordinates.root.layout.shared
-    moving = np.arange(coordinates.size) if coordinates.size <= ALL_MOVE_UP_TO else shared
+    moving, locations = _parts(coordinates)
     is_scale = np.isin(np.arange(space.size), space.scale_pairs[:, 1])
-    is_sd = is_scale | [parameter.is_spread for parameter in space.problem.parameters]
     if not 1 < len(moving) <= MOST_MOVING:
         return coordinates
     # A bend suits one hump, and would put a second out of reach.
     target: Target = replace(coordinates, bends=coordinates.bends * is_scale)
     for _ in range(MOST_RIDGES):
-        ridge = _next_ridge(target, moving, shared[~is_sd[shared]], False)
+        ridge = _next_ridge(target, moving, locations, False)
         if ridge is None and insist:
             ridge = _next_ridge(target, moving, shared, True)
         if ridge is None:

@@ -19,7 +19,7 @@ from admbayes.inference.mixing import mixing
 from admbayes.inference.mode import find_mode
 from admbayes.inference.priors import Prior
 from admbayes.inference.ridge import Ridge
-from admbayes.inference.sampling import sample
+from admbayes.inference.sampling import approximate_draws, sample
 from admbayes.inference.tracing import unfolded
 
 
@@ -97,6 +97,11 @@ def test_both_humps_of_a_curved_ridge_are_sampled_at_the_first_try(runs, se):
     for function in (lambda x: x, lambda x: 1.0 * (x > np.sqrt(2)), lambda x: (x - 1.6) ** 2):
         mcse = array_stats.mcse(function(drawn), chain_axis=0, draw_axis=1, method="mean")
         assert abs(function(drawn).mean() - np.sum(function(a) * weights) / weights.sum()) < 4 * mcse
+
+
+def test_approximate_draws_follow_the_ridge():
+    a, b = approximate_draws(flip_flop_mode(with_spreads(flip_flop().problem())), 2000, np.random.default_rng(0)).T[:2]
+    assert np.mean(a > b) == pytest.approx(0.5, abs=0.05) and np.std(a * b) == pytest.approx(0.02, rel=0.15)
 
 
 def test_a_ridge_is_followed_after_a_stuck_run(runs):

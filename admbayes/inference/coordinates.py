@@ -10,7 +10,7 @@ from admbayes.inference.curvature import Layout, Root, differences
 from admbayes.inference.density import log_density
 from admbayes.inference.laplace import Loss
 from admbayes.inference.space import Space
-from admbayes.inference.target import Target
+from admbayes.inference.target import Target, address_of
 from admbayes.kernels.native import Floats, Ints, Table
 
 VAGUE_SD = 0.1  # the SD of an SD's log, below which it makes no funnel
@@ -71,7 +71,7 @@ class Coordinates(Target):
 
     @property
     def function(self) -> int:
-        return int(log_density.address)
+        return address_of(log_density)
 
     @cached_property
     def table(self) -> Table:

@@ -15,12 +15,12 @@ makes e standard normal whatever the SDs are: centred for a large study, non-cen
 
 import math
 
+import numba
 import numpy as np
 
 from admbayes.inference.laplace import invert_factors
 from admbayes.inference.space import constrain, effect_sds, log_likelihood, pull_through_sds
-from admbayes.inference.target import DENSITY
-from admbayes.kernels.native import c_function, float_pointer, floats, inner, ints
+from admbayes.kernels.native import float_pointer, floats, inner, ints
 
 HEADER, CENTRE, BENDS, KNEES, TARGETS, ORIGINS, WEIGHTS, PULLS, CURVATURES, ACTIVE = range(10)
 WIDENED, WIDENERS, SHARES, RATES = range(10, 14)
@@ -48,8 +48,8 @@ def _warp(move: float, knee: float) -> tuple[float, float, float]:
     return (height - level) / 2, slope / rate, 2 * turn / rate
 
 
-@c_function(DENSITY)
 def log_density(white_at: int, values_at: int, gradient_at: int, table: int) -> float:
+    """A `DENSITY`."""
     white, gradient, size = float_pointer(white_at), float_pointer(gradient_at), ints(table, HEADER)[1]
     space, centre, bends = ints(table, HEADER)[0], floats(table, CENTRE), floats(table, BENDS)
     targets, origins, weights = ints(table, TARGETS), ints(table, ORIGINS), floats(table, WEIGHTS)
@@ -103,12 +103,14 @@ def log_density(white_at: int, values_at: int, gradient_at: int, table: int) -> 
     groups, width = sds.shape
     active = ints(table, ACTIVE)
     inverses, means, shifted = np.empty((groups, width, width)), np.empty(sds.shape), np.empty(sds.shape)
-    standard = np.zeros(sds.shape)
-    total -= invert_factors(floats(table, CURVATURES).reshape(inverses.shape), sds, inverses)
+    standard = np.empty(sds.shape)
+    total -= invert_factors(
+        numba.carray(float_pointer(floats(table, CURVATURES).ctypes.data), inverses.shape), sds, inverses
+    )
     for s in range(groups):
         at = s * width
         for i in range(width):
-            mean = 0.0
+            mean = standard[s, i] = 0.0
             for j in range(i + 1):
                 mean += inverses[s, i, j] * sds[s, j] * (pulls[at + j] + linear[2 * first + at + j])
             means[s, i], shifted[s, i] = mean, mean + (white[active[at + i]] if active[at + i] >= 0 else 0.0)

@@ -10,15 +10,14 @@ where t, m and L are cubic B-splines. The Jacobian is exact, so a poor fit costs
 
 import math
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property
 
 import numba
 import numpy as np
 
 from admbayes.inference.space import Space
-from admbayes.inference.target import DENSITY, Target
-from admbayes.kernels.native import Floats, Ints, Table, c_function, call, float_pointer, floats, ints
+from admbayes.inference.target import Target, address_of
+from admbayes.kernels.native import Floats, Ints, Table, call, float_pointer, floats, ints
 
 HEADER, MOVING, ROTATION, SPLINES = range(4)
 REACH, SPACING = 5.0, 1 / 16
@@ -84,11 +83,6 @@ def _log_density(white_at: int, values_at: int, gradient_at: int, table: int) ->
     return total
 
 
-@cache
-def _compiled() -> Any:
-    return c_function(DENSITY)(_log_density)
-
-
 @dataclass(frozen=True)
 class Ridge(Target):
     """`moving` lists the coordinates of `inner` that change. At each of `KNOTS`, `path` holds t and then m, and `roots`
@@ -104,7 +98,7 @@ class Ridge(Target):
 
     @property
     def function(self) -> int:
-        return int(_compiled().address)
+        return address_of(_log_density)
 
     @cached_property
     def table(self) -> Table:

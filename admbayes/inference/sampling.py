@@ -6,7 +6,6 @@ from functools import cached_property
 
 import numpy as np
 
-from admbayes.inference import nuts
 from admbayes.inference.centre import centred
 from admbayes.inference.coordinates import Coordinates
 from admbayes.inference.laplace import Loss
@@ -98,15 +97,14 @@ def _readapted(coordinates: Coordinates, chains: Chains) -> Coordinates:
 
 def _pooled(first: Chains, second: Chains) -> Chains:
     """Every other draw of one run and then of the next."""
+    from admbayes.inference.nuts import thinned
 
     def pairs(one: np.ndarray, other: np.ndarray) -> np.ndarray:
         both = np.concatenate([one, other], axis=1)
         return both.reshape(len(both), -1, 2, *both.shape[2:])
 
     statistics = {name: pairs(array, second.statistics[name]) for name, array in first.statistics.items()}
-    return replace(
-        second, values=pairs(first.values, second.values)[:, :, -1].copy(), statistics=nuts.thinned(statistics)
-    )
+    return replace(second, values=pairs(first.values, second.values)[:, :, -1].copy(), statistics=thinned(statistics))
 
 
 def _shortfall(run: Chains) -> float:
@@ -128,7 +126,7 @@ class _Plan:
         """The cure for what was wrong with `run`. With `few` draws, poor mixing is no fault."""
         target, (r_hat, ess) = self.target, (run.mixing[0].max(), run.mixing[1].min())
         if isinstance(target, Coordinates) and not few and (ess < SAFE_ESS or r_hat >= SAFE_R_HAT):
-            target = unfolded(target, insist=ess < WORTH_EXTENDING)
+            target = unfolded(target, insist=bool(ess < WORTH_EXTENDING))
         if target is self.target and not run.divergences and ess >= WORTH_EXTENDING / run.attempts:
             return replace(self, thin=self.thin * (1 + self.extends), extends=True)
         if isinstance(target, Coordinates):
@@ -158,6 +156,8 @@ def sample(
     problem: Problem, mode: Mode, *, draws: int = 1000, chains: int = 4, seed: Seed = None, progress: bool = True
 ) -> Chains:
     """Sample `problem`, starting around `mode`, which may be that of a problem with a slightly different likelihood."""
+    from admbayes.inference.nuts import run_chains
+
     rng, space = np.random.default_rng(seed), Space(problem, sampling=True)
     if mode.problem is not problem or not np.array_equal(space.jacobians, mode.space.jacobians):
         mode = find_mode(problem, start=mode.values, seed=rng, for_sampling=True)
@@ -171,7 +171,7 @@ def sample(
             iterations = tune + draws * plan.thin
             if budget < steps * iterations:
                 break
-            values, statistics, interrupted = nuts.run_chains(
+            values, statistics, interrupted = run_chains(
                 plan.target,
                 chains=chains,
                 draws=draws,

@@ -2,16 +2,27 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import cache
+from typing import Any
 
 import numpy as np
 from numba import types
 
 from admbayes.inference.space import Space
-from admbayes.kernels.native import Floats, Table, call, compiled
+from admbayes.kernels.native import Floats, Table, c_function, call, compiled
 
 DENSITY = types.float64(types.int64, types.int64, types.int64, types.int64)
 """`log posterior = f(white, values, gradient, table)`, all four addresses. It writes the values and the gradient,
 except to an address of zero. Without a gradient it skips the likelihood, and returns nothing of use."""
+_KEPT: list[Any] = []  # an address is good for as long as its function lives
+
+
+@cache
+def address_of(density: Callable[[int, int, int, int], float]) -> int:
+    """Compile a `DENSITY` when it is first needed."""
+    _KEPT.append(c_function(DENSITY)(density))
+    return int(_KEPT[-1].address)
 
 
 @compiled

@@ -241,7 +241,7 @@ class Loss:
             loss, gradient, softest = _marginal(self.space, point, values, curvatures)
         self.heavy_tailed |= bool(softest < 0.95)
         if self.tilt is not None:
-            loss, gradient = loss + self.tilt @ point, gradient + self.tilt
+            loss, gradient = loss + float(self.tilt @ point), gradient + self.tilt
         if loss < self.least:
             self.least, self.values, self.curvatures = loss, values, curvatures
         return loss, gradient, values, curvatures

@@ -105,13 +105,13 @@ class Descent:
             previous, white = white, root.transposed_times(self.gradient)
             step, change = length * direction, white - previous
             if step @ change > 1e-3 * -(step @ previous):
-                pairs.append((step, change, step @ change))
+                pairs.append((step, change, float(step @ change)))
         return False
 
     def _search(self, direction: Floats) -> float:
         """Move along `direction`, and return how far: 0 if no lower point was found."""
-        slope = self.gradient @ direction
-        length = min(1.0, LONGEST_STEP / np.max(abs(direction) / self.loss.space.scales))
+        slope = float(self.gradient @ direction)
+        length = min(1.0, LONGEST_STEP / float(np.max(abs(direction) / self.loss.space.scales)))
         best, shortened = None, False
         for _ in range(20):
             point = self.point + length * direction

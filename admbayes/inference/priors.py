@@ -26,7 +26,7 @@ class Prior:
         for name in numbers.keys() - {*known.numbers, "lower", "upper"}:
             raise unknown("argument", name, known.numbers, f"{family} prior")
         given = {"lower": -math.inf, "upper": math.inf} | known.numbers | numbers
-        checked = {}
+        checked: dict[str, float] = {}
         for name, value in given.items():
             if not isinstance(value, Real) or math.isnan(value) or (name in known.numbers and math.isinf(value)):
                 raise InputError(f"{family} prior: {name} is {value!r}. Give it as one finite number.")

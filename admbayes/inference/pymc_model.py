@@ -95,5 +95,5 @@ def build_model(problem: Problem) -> Any:
         values = pt.concatenate(pieces)[np.array([place[name] for name in priors])]
         if mode.space.active.size:
             values = pt.concatenate([values, _effects(model, mode, values).ravel()])
-        pm.Potential("likelihood", LogLikelihood(problem.likelihood)(values)[0])
+        pm.Potential("likelihood", LogLikelihood(problem.likelihood).make_node(values).outputs[0])
     return model

@@ -57,9 +57,8 @@ class Information:
     def _projection(self) -> Floats:
         """The map from the likelihood's gradient to the score, given that the effects follow the parameters."""
         space, values, coordinates = self.mode.space, self.mode.values, self.mode.coordinates
-        slopes, cross = space.slopes(self.mode.point), np.zeros((space.active.size, space.size))
-        cross[coordinates.cross[0], coordinates.cross[1]] = coordinates.cross[2]
-        cross = cross.reshape(*space.shape, space.size)
+        slopes, cross = space.slopes(self.mode.point), np.zeros((*space.shape, space.size))
+        cross.reshape(-1, space.size)[coordinates.cross[0], coordinates.cross[1]] = coordinates.cross[2]
         effects, sds = values[space.size :].reshape(space.shape), np.where(space.active, space.effect_sds(values), 1)
         for j, i in space.scale_pairs:
             cross[:, j, i] += 2 * effects[:, j] / sds[:, j] ** 2 * slopes[i] / values[i]

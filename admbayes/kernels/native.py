@@ -110,6 +110,19 @@ def call(typing_context: Any, address: Any, arguments: Any) -> Any:
     return types.float64(types.int64, arguments), emit
 
 
+@intrinsic
+def words_on_a_new_page(typing_context: Any) -> Any:
+    """The address of eight integers on the stack, at the start of a page."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        with builder.goto_entry_block():
+            words = builder.alloca(ir.ArrayType(ir.IntType(64), 8))
+        words.align = 4096
+        return builder.ptrtoint(words, ir.IntType(64))
+
+    return types.int64(), emit
+
+
 def _reader_of(element: Any) -> Any:
     @intrinsic
     def read(typing_context: Any, table: Any, entry: Any) -> Any:

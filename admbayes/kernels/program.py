@@ -7,7 +7,19 @@ from numba import types
 
 from admbayes.errors import InputError
 from admbayes.kernels.loop import Region
-from admbayes.kernels.native import Floats, Ints, Table, borrowing, c_function, call, float_pointer, floats, ints
+from admbayes.kernels.native import (
+    Floats,
+    Ints,
+    Table,
+    borrowing,
+    c_function,
+    call,
+    float_pointer,
+    floats,
+    int_pointer,
+    ints,
+    words_on_a_new_page,
+)
 from admbayes.kernels.tape import Constants, Ref, Tape
 
 MOST_BYTES = 4_000_000_000  # of working memory in one call; each chain that is running has its own
@@ -19,15 +31,13 @@ _FIRST_INSTRUCTION, _FIRST_INPUT, _FIRST_TERM, _FIRST_PROBE, _N_SCALARS, _N_ROWS
 
 
 @borrowing
-def _sweep(instructions: Ints, operands: int, bases: Ints, first: int, last: int, backwards: int) -> None:
+def _sweep(instructions: Ints, operands: int, bases: int, first: int, last: int, backwards: int) -> None:
     for position in range(first, last):
         at = 6 * (first + last - 1 - position if backwards else position)
         function, offset = instructions[at + backwards], instructions[at + 2]
         items, nodes, chunk = instructions[at + 3], instructions[at + 4], instructions[at + 5]
         for start in range(0, nodes, chunk):
-            call(
-                function, (bases.ctypes.data, operands + 8 * offset, items, start, min(start + chunk, nodes), backwards)
-            )
+            call(function, (bases, operands + 8 * offset, items, start, min(start + chunk, nodes), backwards))
 
 
 @c_function(types.float64(*[types.int64] * 7))
@@ -39,7 +49,9 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
     n_values, n_scalars, n_rows, n_saved = sizes[0], sizes[1], sizes[2], sizes[3]
 
     memory = np.empty(2 * n_scalars + 2 * n_rows + n_saved + 8)
-    bases = np.empty(8, np.int64)
+    # This also aligns the stack of the loops below, whose speed otherwise varied by a third with the caller.
+    at_bases = words_on_a_new_page()
+    bases = int_pointer(at_bases)
     bases[0] = (np.int64(memory.ctypes.data) + 63) // 64 * 64
     bases[2] = bases[0] + 8 * n_scalars
     bases[1] = bases[2] + 8 * n_scalars
@@ -58,7 +70,7 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
             scalars[i] = 0.0
         for i in range(tapes[this + _FIRST_INPUT], tapes[following + _FIRST_INPUT]):
             scalars[inputs[2 * i + 1]] = float_pointer(values)[inputs[2 * i]]
-        _sweep(instructions, operands, bases, tapes[this], tapes[following], 0)
+        _sweep(instructions, operands, at_bases, tapes[this], tapes[following], 0)
         for i in range(tapes[this + _FIRST_TERM], tapes[following + _FIRST_TERM]):
             float_pointer(terms)[i] = scalars[places[i]]
             total += scalars[places[i]]
@@ -75,7 +87,7 @@ def _run(table: int, first: int, last: int, values: int, gradient: int, terms: i
                 scalar_adjoints[i] = 0.0
             for i in range(tapes[this + _FIRST_TERM], tapes[following + _FIRST_TERM]):
                 scalar_adjoints[places[i]] = 1.0
-            _sweep(instructions, operands, bases, tapes[this], tapes[following], 1)
+            _sweep(instructions, operands, at_bases, tapes[this], tapes[following], 1)
             for i in range(tapes[this + _FIRST_INPUT], tapes[following + _FIRST_INPUT]):
                 float_pointer(gradient)[inputs[2 * i]] += scalar_adjoints[inputs[2 * i + 1]]
     memory[0] = total  # numba frees an array after its last use by name, whoever still holds its address
@@ -95,7 +107,7 @@ class Program:
     """The sum of its tapes' terms, with its gradient, and any values that the tapes asked to have probed."""
 
     def __init__(self, tapes: Sequence[Tape], constants: Constants, n_values: int) -> None:
-        records, instructions, operands = [], [], [np.zeros(1, np.int64)]
+        records, instructions, operands = [], list[tuple[int, ...]](), [np.zeros(1, np.int64)]
         inputs: list[tuple[int, int]] = []
         terms: list[int] = []
         probes: list[tuple[int, int, int]] = []

@@ -21,8 +21,8 @@ class LogLikelihood(Op):
     def __init__(self, likelihood: CompiledLikelihood) -> None:
         self.likelihood = likelihood
 
-    def make_node(self, values: Any) -> Apply:
-        size = self.likelihood.n_values
+    def make_node(self, *inputs: Any) -> Apply:
+        (values,), size = inputs, self.likelihood.n_values
         values = pt.specify_shape(pt.as_tensor(values).astype("float64"), size)
         shapes = ((), (size,), (self.likelihood.n_terms,))
         return Apply(self, [values], [pt.tensor(dtype="float64", shape=shape) for shape in shapes])

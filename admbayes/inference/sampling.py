@@ -21,7 +21,7 @@ from admbayes.kernels.native import Floats
 SAFE_R_HAT, SAFE_ESS = 1.01, 400
 CARE = ((150, 0.8), (150, 0.88), (300, 0.95), (400, 0.99))  # warm-up draws and target acceptance
 MOST_RUNS = 4
-RETRIES = 4  # the gradients for all later runs, in runs like the first with 600 warm-up draws
+RETRIES = 8  # the gradients for all later runs, as a multiple of the first run's
 DEEPEST = 8  # doublings of a trajectory
 WORTH_EXTENDING = 100  # ESS
 LOW_RANK_UP_TO = 300  # dimensions
@@ -187,7 +187,7 @@ def sample(
                 raise KeyboardInterrupt
             run = Chains(problem, values, statistics, len(runs) + 1, interrupted)
             steps = statistics["n_steps"].mean() / plan.thin
-            budget = budget - steps * iterations if runs else min(RETRIES * max(steps, 7), 2**DEEPEST) * (draws + 600)
+            budget = budget - steps * iterations if runs else min(RETRIES * max(steps, 7), 2**DEEPEST) * iterations
             runs.append(run := _pooled(runs[-1], run) if plan.extends else run)
             if interrupted or not run.problems() or (few and not run.divergences):
                 return run

@@ -129,7 +129,7 @@ def test_a_hopeless_posterior_is_given_up_soon_and_called_unsafe(runs):
     problem = Toy([0.0], 1e-4, {"a": 0, "b": 0}, kind=PRODUCT).problem()
     chains = sample(problem, find_mode(problem), seed=1, progress=False)
     assert "unsafe" in chains.problems()[0]
-    assert sum(run[2] for run in runs[1:]) < 9 * max(runs[0][2], 28_000)
+    assert sum(run[2] for run in runs[1:]) < 12 * max(runs[0][2], 28_000)  # the depth limit is rounded
 
 
 def test_absorption_that_swaps_with_distribution_is_sampled_at_the_first_try(runs):

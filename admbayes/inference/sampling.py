@@ -19,7 +19,7 @@ from admbayes.inference.tracing import is_rough, unfolded
 from admbayes.kernels.native import Floats
 
 SAFE_R_HAT, SAFE_ESS = 1.01, 400
-CARE = ((150, 0.8), (150, 0.88), (300, 0.95), (400, 0.99))  # warm-up draws and target acceptance
+CARE = ((150, 0.8), (150, 0.88), (400, 0.95), (600, 0.99))  # warm-up draws and target acceptance
 MOST_RUNS = 4
 RETRIES = 8  # the gradients for all later runs, as a multiple of the first run's
 DEEPEST = 8  # doublings of a trajectory

@@ -195,7 +195,7 @@ def is_rough(target: Target, coordinates: Coordinates) -> bool:
 def unfolded(coordinates: Coordinates, *, insist: bool = False) -> Target:
     """Coordinates that follow each ridge which leads far from `coordinates`; those themselves if there is none.
 
-    With `insist`, some direction is followed even so, and it may be an SD's.
+    With `insist`, some direction is followed even so, and it may be a spread's.
     """
     space, shared = coordinates.space, coordinates.root.layout.shared
     moving, locations = _parts(coordinates)
@@ -206,8 +206,8 @@ def unfolded(coordinates: Coordinates, *, insist: bool = False) -> Target:
     target: Target = replace(coordinates, bends=coordinates.bends * is_scale)
     for _ in range(MOST_RIDGES):
         ridge = _next_ridge(target, moving, locations, False)
-        if ridge is None and insist:
-            ridge = _next_ridge(target, moving, shared, True)
+        if ridge is None and insist:  # not along the effects' SDs, whose funnels are dealt with already
+            ridge = _next_ridge(target, moving, shared[~is_scale[shared]], True)
         if ridge is None:
             break
         target, insist = ridge, False

@@ -8,6 +8,8 @@ import numpy as np
 from admbayes.analyses.fit import Estimate, Settings
 from admbayes.inference.mode import Mode
 from admbayes.inference.precision import ACCEPTABLE, Choice, Search, verified
+from admbayes.inference.problem import Problem
+from admbayes.inference.sampling import approximate_draws
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import check_autocorrelation
@@ -55,6 +57,19 @@ def _too_coarse(choice: Choice) -> tuple[str, ...]:
     )
 
 
+def _refound(analysis: "Analysis", problem: Problem, settings: Settings, pilot: Mode) -> Mode:
+    """The mode on a finer rule: from the initial values again where that is cheap, for a history on one rule."""
+    plain = settings.restarts == 1 and settings.max_evaluations is None
+    if not (plain and problem.effects.names and pilot.converged):
+        mode = analysis._find_mode(problem, settings)
+        if mode.converged or not (plain and pilot.converged):
+            return mode
+    mode = analysis._find_mode(problem, settings, pilot.values)
+    path = np.vstack([pilot.path, mode.path])
+    path[:, 1] = np.arange(len(path))
+    return replace(mode, path=path)
+
+
 def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
     method, likelihood = settings.method, analysis.likelihood_for(settings.method)
     # The sampler's start is a cheaper pilot, but needs proper priors.
@@ -73,11 +88,7 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
         previous, choice = choice, search.cheapest(target)
         if previous is not None and previous.used == choice.used:
             break
-        # From the initial values again, so that the whole history is on one rule.
-        problem = analysis.problem_at(method, choice.used)
-        pilot, mode = mode, analysis._find_mode(problem, settings)
-        if settings.max_evaluations is None and not mode.converged and pilot.converged:
-            mode = min(mode, analysis._find_mode(problem, settings, pilot.values), key=lambda x: x.objective)
+        mode = _refound(analysis, analysis.problem_at(method, choice.used), settings, mode)
     assert choice is not None
     fine, used = (likelihood.program(precision).terms(mode.values).sum() for precision in (choice.finer, choice.used))
     warnings = _too_coarse(choice) if choice.error > ACCEPTABLE else ()
@@ -97,7 +108,7 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
 
     # The starting rule's mode may be well off, and an anchor is only good near its centre.
     for _ in range(_ATTEMPTS):
-        points = _around(mode)
+        points = np.vstack([_around(mode), approximate_draws(mode, _POINTS, np.random.default_rng(0))])
         choice = chosen(points)
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
         if np.all(np.abs(mode.values - points[0]) <= points.std(axis=0)):

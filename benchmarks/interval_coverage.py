@@ -39,11 +39,21 @@ def by_nuts(cell, model, studies, likelihood, rng):
 
 
 def by_sandwich(cell, model, studies, likelihood, rng):
-    null = model.fix(tcl=cell.truth["tcl"])
-    full, reduced = (adm.Analysis(x, studies, integration=adm.GaussHermite(7)).fit("ml") for x in (model, null))
+    """As a careful user would: with restarts wherever a first fit warns or the larger model fits worse."""
+    analyses = [
+        adm.Analysis(x, studies, integration=adm.GaussHermite(5)) for x in (model, model.fix(tcl=cell.truth["tcl"]))
+    ]
+    full, reduced = (analysis.fit("ml") for analysis in analyses)
+    if full.warnings or not 0 <= reduced.objective - full.objective < 50:
+        full, reduced = (analysis.fit("ml", restarts=4, seed=1) for analysis in analyses)
+    if reduced.objective < full.objective:
+        restarted = model.update(reduced.summary().estimate.to_dict() | {"tcl": cell.truth["tcl"]})
+        full = adm.Analysis(restarted, studies, integration=adm.GaussHermite(5)).fit("ml")
     test = full.likelihood_ratio_test(reduced)
-    rejects = {"rejects": bool(test["p_value"] < 0.05), "plain test rejects": bool(test["plain_p_value"] < 0.05)}
-    return full.summary()[["lower", "upper"]].T.to_dict("list"), rejects
+    flags = {"rejects": bool(test["p_value"] < 0.05), "plain test rejects": bool(test["plain_p_value"] < 0.05)}
+    return full.summary()[["lower", "upper"]].T.to_dict("list"), flags | {
+        "on a boundary": bool(full.mode.boundary.any())
+    }
 
 
 def one(job):

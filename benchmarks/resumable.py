@@ -29,8 +29,13 @@ def run(name, function, jobs, processes):
 
 
 def coverage(trials):
-    """Each parameter's percentage of `trials` whose interval, the last two of its numbers, holds the first."""
-    return {x: 100 * np.mean([t[x][-2] <= t[x][0] <= t[x][-1] for t in trials]) for x in trials[0]}
+    """Each parameter's percentage of `trials` whose interval, the last two of its numbers, holds the first.
+
+    An estimate on a boundary has no interval, and is not counted.
+    """
+    return {
+        x: 100 * np.mean([t[x][-2] <= t[x][0] <= t[x][-1] for t in trials if not np.isnan(t[x][-1])]) for x in trials[0]
+    }
 
 
 def significantly_below_90(percent, trials):

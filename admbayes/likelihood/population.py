@@ -115,7 +115,7 @@ class PopulationLikelihood:
         return temper, constant
 
     def _record(self, tape: Tape, group: Group, data: Summaries | None, precision: Precision) -> list[Ref]:
-        """A group's term; under the calibrated likelihood also its residuals and, unless published, their covariance."""
+        """A group's term; if calibrated, also its residuals and, unless it is published, their covariance."""
         arms = [
             observe(tape, arm, group.source, arm.nodes(precision.rule), precision.tolerance, higher=data is not None)
             for arm in group.arms

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 type Seed = int | np.random.SeedSequence | np.random.Generator | None
 
+RIVALRY = 8.0  # another optimum whose objective is this close may hold a share of the posterior
 AGREEMENT = 0.01  # restarts whose objectives are this close found the same optimum
 SCOUTS, SCOUTING_BUDGET = 4, 40
 
@@ -48,6 +49,7 @@ class Mode:
     boundary: NDArray[np.bool_]
     for_sampling: bool = False
     measured: Curvature | None = field(default=None, repr=False)
+    rivals: tuple[Floats, ...] = field(default=(), repr=False)  # value vectors where other descents ended nearly as low
 
     @cached_property
     def space(self) -> Space:
@@ -156,21 +158,23 @@ def _start_around(space: Space, centre: Floats, spread: float, rng: np.random.Ge
     return loss, point
 
 
-def _scouted(run: Descent) -> Descent:
+def _scouted(run: Descent) -> list[Descent]:
     """A heavy-tailed likelihood has local optima that write off different studies as outliers. So descend from a few
-    other starts as well, and carry on from one that ends lower. Their seed is fixed, so that the mode is too."""
+    other starts as well, and carry on from one that ends lower. Their seed is fixed, so that the mode is too.
+    The descent to keep comes first."""
 
     def scout(seed: int) -> Descent:
         start = _start_around(run.loss.space, run.path[0][1], 0.5, np.random.default_rng(seed))
         return Descent(*start, run.layout, SCOUTING_BUDGET, scouting=True)
 
     with ThreadPoolExecutor(cores()) as pool:
-        best = min(pool.map(scout, range(SCOUTS)), key=lambda each: each.value)
+        every = [run, *pool.map(scout, range(SCOUTS))]
+    best = min(every, key=lambda each: each.value)
     if best.value > run.value - AGREEMENT:
-        return run
+        return every
     best = Descent(best.loss, best.point, run.layout, math.inf)
     best.path = run.path + best.path
-    return best
+    return [best, *every]
 
 
 def find_mode(
@@ -200,16 +204,21 @@ def find_mode(
 
     if restarts == 1:
         run = descend(0)
-        runs = [_scouted(run) if run.loss.heavy_tailed and start is None and max_evaluations is None else run]
+        every = _scouted(run) if run.loss.heavy_tailed and start is None and max_evaluations is None else [run]
+        runs = every[:1]
     else:
         with ThreadPoolExecutor(cores()) as pool:
-            runs = list(pool.map(descend, range(restarts)))
+            every = runs = list(pool.map(descend, range(restarts)))
     lowest = min(run.value for run in runs)
     best = max((run for run in runs if run.value <= lowest + 1e-5), key=lambda run: run.converged)
     path = np.array(
         [np.append((r, i, 2 * loss), at) for r, run in enumerate(runs) for i, (loss, at) in enumerate(run.path)]
     )
     values = best.loss.solve(best.point)[2]
-    return Mode(
-        problem, best.point, values, 2 * best.value, path, best.converged, best.boundary, for_sampling, best.curvature
+    rivals = tuple(
+        np.append(space.constrain(run.point), run.loss.values[space.size :])
+        for run in every
+        if run is not best and 2 * (run.value - best.value) < RIVALRY
     )
+    found = best.point, values, 2 * best.value, path, best.converged, best.boundary
+    return Mode(problem, *found, for_sampling, best.curvature, rivals)

@@ -8,6 +8,7 @@ from reference_cases import load
 from scipy_oracle import model_of
 
 import admbayes as adm
+from admbayes.inference.priors import Prior
 from admbayes.moments.simulation import Simulator
 
 pytestmark = pytest.mark.filterwarnings("ignore::admbayes.AdmbayesWarning")
@@ -211,3 +212,12 @@ def test_responder_rates(method):
     se = np.sqrt(np.diag(np.linalg.inv(400 * (design.T * rates * (1 - rates)) @ design)))
     assert (np.abs(table.estimate - [-1, 0.05]) < 0.1 * se).all()
     np.testing.assert_allclose(table.sd, se, rtol=0.2)
+
+
+def test_a_mode_that_the_chains_never_reach_is_named():
+    """The sign of `a` cannot be known, and the valley between its two values is far too deep to cross."""
+    model = model_of("a <- 0.2; s <- 1", "y <- a^2 * time\n y ~ add(s)")
+    study = adm.Study("a", n=500, times=[1, 2, 3], mean=[4, 8, 12], sd=[1, 1, 1])
+    analysis = adm.Analysis(model, [study], priors={"a": Prior("Normal", sigma=3)}, likelihood="classic")
+    fit = analysis.fit(seed=1, restarts=12, restart_sd=3, progress=False)
+    assert any("another mode, at a = " in warning for warning in fit.warnings)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from admbayes.analyses.fit import Estimate, Settings
-from admbayes.inference.mode import Mode
+from admbayes.inference.mode import RIVALRY, Mode, find_mode
 from admbayes.inference.precision import ACCEPTABLE, Choice, Search, verified
 from admbayes.inference.problem import Problem
 from admbayes.inference.sampling import approximate_draws
@@ -96,12 +96,32 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
     return Estimate(mode.problem, mode, None, mode.objective - 2 * (fine - used), notes, warnings, _state(choice))
 
 
+def _missed_modes(rivals: tuple[Floats, ...], mode: Mode, draws: Floats) -> tuple[str, ...]:
+    """Chains that start around one optimum may never find another, and then R-hat cannot tell."""
+    size = mode.space.size
+    low, high = draws[:, :size].min(axis=0), draws[:, :size].max(axis=0)
+
+    def unvisited(values: Floats) -> np.ndarray:
+        return np.flatnonzero((values[:size] < low) | (values[:size] > high))
+
+    for rival in (rival for rival in rivals if len(unvisited(rival)) and len(draws) >= 1000):
+        other = find_mode(mode.problem, start=rival, seed=0, for_sampling=True)
+        if len(apart := unvisited(other.values)) and other.objective < mode.objective + RIVALRY:
+            where = ", ".join(f"{mode.space.names[i]} = {other.values[i]:.3g}" for i in apart[:4])
+            return (
+                f"The posterior has another mode, at {where}, which fits about as well and which the chains never "
+                "reached, so these intervals are too narrow. That is a sign of misfit: look at the residuals, and try "
+                "a richer model or leave out a study that disagrees.",
+            )
+    return ()
+
+
 def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
     likelihood = analysis.likelihood_for("nuts")
     mode = analysis._find_mode(analysis.problem(), settings)
     # An error that is spread over many values moves each of them less.
     target = _TARGET_FOR_SAMPLING * float(np.clip(np.sqrt(len(mode.values) / 4), 1, 3))
-    once = replace(settings, restarts=1)
+    once, rivals = replace(settings, restarts=1), (mode.values, *mode.rivals)
 
     def chosen(points: Floats) -> Choice:
         return Search(likelihood, points, anchoring=True).cheapest(target, _SAMPLING_TOLERANCES)
@@ -128,10 +148,8 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
     choice = replace(choice, error=check.error)
     said = f" over the posterior and moves no mean by more than {check.shift:.2f} SD (Pareto k {check.k:.2f})"
-    notes, warnings = (
-        (*likelihood.notes, _report(likelihood, choice, said)),
-        () if check.passed else _too_coarse(choice),
-    )
+    notes = (*likelihood.notes, _report(likelihood, choice, said))
+    warnings = (*(() if check.passed else _too_coarse(choice)), *_missed_modes(rivals, mode, chains.flat))
     return Estimate(mode.problem, mode, chains, None, notes, warnings, _state(choice))
 
 
@@ -148,4 +166,5 @@ def estimate(analysis: "Analysis", settings: Settings) -> Estimate:
         *likelihood.notes,
         f"Integration: {precision.rule} as given; its error was not checked.",
     )
-    return Estimate(problem, mode, chains, notes=notes, state=_state(Choice(precision, precision, np.nan)))
+    warnings = _missed_modes(mode.rivals, mode, chains.flat) if chains else ()
+    return Estimate(problem, mode, chains, None, notes, warnings, _state(Choice(precision, precision, np.nan)))

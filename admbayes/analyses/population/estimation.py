@@ -139,7 +139,7 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
         check = verified(likelihood, choice, chains.flat)
         if check.passed or chains.interrupted or attempt == _ATTEMPTS - 1:
             break
-        target = min(target, check.error) / 2
+        target = min(target, check.error, 2 * ACCEPTABLE) / 2
         spaced = chains.flat[np.linspace(0, len(chains.flat) - 1, 2 * _POINTS).astype(int)]
         refined = chosen(np.vstack([np.median(chains.flat, axis=0), spaced]))
         if refined.error > check.error:

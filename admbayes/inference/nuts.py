@@ -129,8 +129,9 @@ def _unpack(results: Any, tune: int, thin: int, *, white: bool) -> tuple[Floats,
     """The draws, as values or in the sampler's own `white` coordinates, and their statistics."""
     import pyarrow
 
-    batches = [pair for pair in zip(*results.get_arrow_trace(), strict=True) if pair[0].num_rows >= tune + 20 * thin]
-    batches = batches or list(zip(*results.get_arrow_trace(), strict=True))
+    started = list(zip(*results.get_arrow_trace(), strict=True))
+    # After Ctrl-C, a chain that has barely begun would cut all the others short.
+    batches = [pair for pair in started if pair[0].num_rows >= tune + 20 * thin] or started
     kept = (min((draws.num_rows for draws, _ in batches), default=0) - tune) // thin
     if kept < 4:
         raise KeyboardInterrupt("Sampling was interrupted during the warm-up, so there are no draws to return.")

@@ -171,6 +171,12 @@ def test_an_unsafe_result_says_so():
     assert "WARNING: This posterior is unsafe" in repr(fit) and "unsafe" in fit._repr_html_()
 
 
+def test_the_fewest_draws_allowed_are_returned():
+    with pytest.warns(AdmbayesWarning, match="unsafe"):
+        fit = pooled().fit(seed=1, draws=4, chains=1, progress=False)
+    assert fit.chains.values.shape[:2] == (1, 4) and np.isfinite(fit.summary()["estimate"]).all()
+
+
 @pytest.mark.parametrize("bad", [{"method": "mcmc"}, {"draws": 0}, {"chains": 1.5}, {"seed": -1}, {"restart_sd": -1}])
 def test_bad_arguments_are_refused(bad):
     with pytest.raises(InputError, match=next(iter(bad))):

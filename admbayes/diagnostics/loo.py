@@ -22,6 +22,7 @@ from admbayes.kernels.native import Floats
 
 NODES = {1: 9, 2: 5, 3: 3, 4: 3}  # per dimension; beyond these, random pairs
 NUMBERS_AT_ONCE = 2_000_000
+NEAR_ENOUGH = 0.1  # the squared distance from a mode, in its SDs
 
 
 def _rule(width: int) -> tuple[Floats, Floats]:
@@ -78,32 +79,36 @@ class HeldOut:
 
     def _joint(self, values: Floats, sds: Floats, local: Floats) -> tuple[Floats, Floats]:
         values, slopes = self._place(values, sds, local)
-        _, gradients, terms = map(np.array, zip(*map(self.problem.likelihood, values), strict=True))
+        gradients, terms = self.problem.likelihood.gradients_and_terms(values)
         gradient = -local
         gradient[:, self.used] += np.nan_to_num(gradients[:, self.index] * slopes, posinf=0, neginf=0)
         return self._by_source(terms) - 0.5 * np.square(local).sum(axis=2), gradient
 
     def _modes(self, values: Floats, sds: Floats, local: Floats) -> tuple[Floats, Floats]:
         """Each source's conditional mode and a root of its covariance there, by Newton's method."""
-        joint, gradient = self._joint(values, sds, local)
+        centres, roots = local.copy(), np.empty((*local.shape, self.width))
+        rows, (joint, gradient) = np.arange(len(values)), self._joint(values, sds, local)
         for _ in range(30):
-            moved = [self._joint(values, sds, local + 1e-6 * unit)[1] for unit in np.eye(self.width)]
+            moved = [self._joint(values[rows], sds[rows], local + 1e-6 * unit)[1] for unit in np.eye(self.width)]
             curvature = (gradient[..., None] - np.stack(moved, axis=-1)) / 1e-6
             eigenvalues, vectors = np.linalg.eigh((curvature + curvature.swapaxes(2, 3)) / 2)
-            root = vectors / np.sqrt(abs(eigenvalues).clip(0.5))[..., None, :]
+            root = roots[rows] = vectors / np.sqrt(abs(eigenvalues).clip(0.5))[..., None, :]
             white = np.einsum("nsij,nsi->nsj", root, gradient)
-            step = np.einsum("nsij,nsj->nsi", root, white) * self.used
-            if np.square(white).sum(axis=2).max() < 0.1:
-                return local + step, root
-            waiting = np.square(white).sum(axis=2) > 0.01
+            step, distance = np.einsum("nsij,nsj->nsi", root, white) * self.used, np.square(white).sum(axis=2)
+            far = distance.max(axis=1) >= NEAR_ENOUGH
+            centres[rows] = local + step * (distance < NEAR_ENOUGH)[..., None]
+            rows, local, step, joint, gradient = (x[far] for x in (rows, local, step, joint, gradient))
+            if not len(rows):
+                break
+            waiting = distance[far] > 0.01
             for length in (1.0, 0.3, 0.1, 0.01):
-                reached, pull = self._joint(values, sds, local + length * step)
-                better = waiting & (reached >= joint)
-                local[better] += length * step[better]
-                joint[better], gradient[better], waiting[better] = reached[better], pull[better], False
-                if not waiting.any():
-                    break
-        return local, root
+                if (some := waiting.any(axis=1)).any():
+                    trial, reached, pull = local + length * step, np.full_like(joint, np.nan), np.empty_like(gradient)
+                    reached[some], pull[some] = self._joint(values[rows[some]], sds[rows[some]], trial[some])
+                    better = waiting & (reached >= joint)
+                    local[better], joint[better], gradient[better] = trial[better], reached[better], pull[better]
+                    waiting &= ~better
+        return centres, roots
 
     def _scored(self, values: Floats) -> Floats:
         terms, about = self.problem.likelihood.terms(values), self.problem.terms
@@ -118,7 +123,10 @@ class HeldOut:
         scores = np.where(self.index >= self.space.size, scores.clip(-4, 4), scores)
         for prior, columns in self.priors.items():
             scores[:, columns] = prior.normal_scores(scores[:, columns])
-        local[:, self.used] = scores
+        # A draw scatters around its conditional mode. Its regression on the shared parameters is a nearer start.
+        shared = np.delete(values[:, : self.space.size], self.own_parameters, axis=1)
+        shared = np.linalg.qr(np.column_stack([np.ones(len(values)), shared]))[0]
+        local[:, self.used] = shared @ (shared.T @ scores)
         centre, root = self._modes(values, sds, local)
         total = np.full((2, *centre.shape[:2]), -np.inf)
         for node, log_weight in zip(*_rule(self.width), strict=True):

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood
-from admbayes.kernels.native import Floats, borrowing, compiled, evaluate_likelihood, inner
+from admbayes.kernels.native import Floats, borrowing, compiled, inner
 
 SMALLEST_PIVOT = 0.02  # keeps a Newton step finite where a group's likelihood is not concave
 PROBE = 0.02  # the step of the differences in the effects, in their conditional SDs
@@ -164,12 +164,9 @@ def _plain(table: int, point: Floats, values: Floats, gradient: Floats) -> float
 
 def _gradients(space: Space, values: Floats, moves: Floats) -> Floats:
     """The likelihood's gradient after each of `moves` of the effects."""
-    likelihood, places = space.problem.likelihood, values[None].repeat(len(moves), axis=0)
+    places = values[None].repeat(len(moves), axis=0)
     places[:, space.size :] += moves
-    gradients, terms = np.empty_like(places), np.empty(likelihood.n_terms)
-    for place, gradient in zip(places, gradients, strict=True):
-        evaluate_likelihood(likelihood.function, likelihood.table.address, place, gradient, terms)
-    return gradients
+    return space.problem.likelihood.gradients_and_terms(places)[0]
 
 
 @np.errstate(all="ignore")

@@ -1,7 +1,6 @@
 """The mode of a problem, with its history and the Laplace approximation around it."""
 
 import math
-import os
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +17,7 @@ from admbayes.inference.optimiser import Descent, difference_steps
 from admbayes.inference.problem import Problem
 from admbayes.inference.space import Space
 from admbayes.kernels.native import Floats
+from admbayes.kernels.threads import cores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,10 +27,6 @@ type Seed = int | np.random.SeedSequence | np.random.Generator | None
 RIVALRY = 8.0  # another optimum whose objective is this close may hold a share of the posterior
 AGREEMENT = 0.01  # restarts whose objectives are this close found the same optimum
 SCOUTS, SCOUTING_BUDGET = 4, 40
-
-
-def cores() -> int:
-    return getattr(os, "process_cpu_count", os.cpu_count)() or 1
 
 
 @dataclass

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from numba import types
 
-from admbayes.inference.mode import cores
 from admbayes.inference.ridge import Ridge
 from admbayes.inference.target import Target
 from admbayes.kernels.native import Floats, Table, c_function, call, float_pointer, ints
+from admbayes.kernels.threads import cores
 
 # nutpie's names for the statistics that we keep, with ArviZ's.
 STATISTICS = {

@@ -12,10 +12,10 @@ from statistics import NormalDist
 import numpy as np
 
 from admbayes.inference.coordinates import Coordinates
-from admbayes.inference.mode import cores
 from admbayes.inference.ridge import KNOTS, Ridge
 from admbayes.inference.target import Target
 from admbayes.kernels.native import Floats, Ints
+from admbayes.kernels.threads import cores
 
 ALL_MOVE_UP_TO, MOST_MOVING = 24, 40  # coordinates. Above the first, only the shared parameters follow a ridge
 MOST_RIDGES, CANDIDATES = 3, 3

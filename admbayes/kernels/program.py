@@ -21,6 +21,7 @@ from admbayes.kernels.native import (
     words_on_a_new_page,
 )
 from admbayes.kernels.tape import Constants, Ref, Tape
+from admbayes.kernels.threads import for_each
 
 MOST_BYTES = 4_000_000_000  # of working memory in one call; each chain that is running has its own
 
@@ -152,8 +153,7 @@ class Program:
         """The terms, without the gradient, for any stack of value vectors."""
         stack = self._stack(values)
         terms = np.empty((len(stack), self.n_terms))
-        for row, result in zip(stack, terms, strict=True):
-            self._call(0, self.n_tapes, row, None, result, None)
+        for_each(lambda i: self._call(0, self.n_tapes, stack[i], None, terms[i], None), len(stack))
         return terms.reshape(*values.shape[:-1], self.n_terms)
 
     def gradient(self, values: Floats, tape: int | None = None) -> tuple[float, Floats]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from admbayes.kernels.native import Floats, Table, evaluate_likelihood
+from admbayes.kernels.threads import for_each
 
 
 class CompiledLikelihood:
@@ -25,10 +26,12 @@ class CompiledLikelihood:
         values = np.ascontiguousarray(values, float).reshape(self.n_values)
         return evaluate_likelihood(self.function, self.table.address, values, gradient, terms), gradient, terms
 
-    def terms(self, values: Floats) -> Floats:
-        """The terms for any stack of value vectors."""
+    def gradients_and_terms(self, values: Floats) -> tuple[Floats, Floats]:
+        """Both, for any stack of value vectors."""
         flat = np.ascontiguousarray(values, float).reshape(-1, self.n_values)
-        gradient, terms = np.empty(self.n_values), np.empty((len(flat), self.n_terms))
-        for row, result in zip(flat, terms, strict=True):
-            evaluate_likelihood(self.function, self.table.address, row, gradient, result)
-        return terms.reshape(*values.shape[:-1], self.n_terms)
+        gradients, terms, table = np.empty_like(flat), np.empty((len(flat), self.n_terms)), self.table.address
+        for_each(lambda i: evaluate_likelihood(self.function, table, flat[i], gradients[i], terms[i]), len(flat))
+        return gradients.reshape(values.shape), terms.reshape(*values.shape[:-1], self.n_terms)
+
+    def terms(self, values: Floats) -> Floats:
+        return self.gradients_and_terms(values)[1]

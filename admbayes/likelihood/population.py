@@ -1,7 +1,7 @@
 """Every study's likelihood under one population model, as one compiled program."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -60,6 +60,17 @@ def _tilt(term: Expr, value: Expr, centre: Expr, reach: Expr, slope: Expr, offse
 
 def _add(term: Expr, part: Expr) -> Mean:
     return Mean(part, term)
+
+
+class _CompiledProgram(CompiledLikelihood):
+    """A likelihood that can give its terms without working out a gradient."""
+
+    def __init__(self, program: Program, recipe: Callable[[], CompiledLikelihood]) -> None:
+        super().__init__(driver.likelihood.address, program.table, program.n_values, program.n_terms, recipe)
+        self.program = program
+
+    def terms(self, values: Floats) -> Floats:
+        return self.program.terms(values)
 
 
 class PopulationLikelihood:
@@ -162,8 +173,7 @@ class PopulationLikelihood:
         return Program(tapes, constants, size)
 
     def compiled(self, precision: Precision) -> CompiledLikelihood:
-        program, recipe = self.program(precision), partial(PopulationLikelihood.compiled, self, precision)
-        return CompiledLikelihood(driver.likelihood.address, program.table, program.n_values, program.n_terms, recipe)
+        return _CompiledProgram(self.program(precision), partial(PopulationLikelihood.compiled, self, precision))
 
     def largest_node_count(self, rule: Rule) -> int:
         return max(len(arm.nodes(rule).weights) for group in self.groups for arm in group.arms[:1])

@@ -1,5 +1,6 @@
 """An arm's population, from a table's baseline columns."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
@@ -21,6 +22,8 @@ from admbayes.evidence.margins import (
     text_codes,
 )
 from admbayes.evidence.population import Population
+from admbayes.evidence.printed import NUMBER, as_float, printed, split_spread
+from admbayes.evidence.summaries import ENDS
 from admbayes.evidence.table import key_of, words_of
 from admbayes.evidence.units import factor
 
@@ -32,10 +35,15 @@ _PARTS = {
 }
 _SHARES = ("count", "percent", "proportion")
 _UNIT_WORDS = ("kg", "lb", "lbs", "g", "y", "yr", "yrs", "years", "cm", "m2", "ml")
+_COMMON_UNITS = {"AGE": ("y", "yr", "yrs", "year", "years"), "HT": ("cm",)}
+_SEX_RATIO = re.compile(r"(?i)(?<![a-z])(?:(m)(?:ales?|en)?\s*[/:]\s*[fw]|(?:f(?:emales?)?|women)\s*[/:]\s*m)")
 
 
 def _split(header: str) -> tuple[list[str], str, str | None]:
     """A header as the covariate's words, the part of its summary, and its unit: `weight_sd (kg)`."""
+    rest, spread = split_spread(header)
+    if spread and re.search(r"(?i)(?<![a-z])(mean|median)(?![a-z])", rest):  # the cells hold both: 72 ± 12
+        header = rest
     words, unit = words_of(header)
     if unit and unit.lower() in _PARTS:
         words, unit = [*words, unit.lower()], None
@@ -50,6 +58,40 @@ def _split(header: str) -> tuple[list[str], str, str | None]:
     return words, "value", unit
 
 
+def _is_weight_unit(key: str) -> bool:
+    stem = re.sub(r"units?$", "", key)
+    return stem != key and usual_name(stem) == "WT"
+
+
+def _unpacked(cells: dict[str, Any], headers: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+    """A number for each part, from cells such as 72 ± 12, 72 (50-95), 18-45 or 40%, with what had to be assumed."""
+    parts, assumed = {}, []
+    for part, cell in cells.items():
+        if isinstance(cell, str) and re.fullmatch(rf"{NUMBER} ?%", cell):
+            parts["cv" if part == "cv" else "proportion"] = as_float(cell[:-1]) / (1 if part == "cv" else 100)
+        elif (found := printed(cell)) is None:
+            if part in ("range", "iqr"):
+                raise InputError(f"give both ends of the {part}, as 50-90.")
+            parts[part] = cell
+        elif part in _SHARES:
+            if math.isnan(found.spread):
+                raise InputError(f"{cell!r} is not one share. Give a count or a percent.")
+            parts[part] = found.centre
+        else:
+            kind, paired = split_spread(headers[part])[1] or "", math.isnan(found.spread)
+            if kind not in (("range", "quartiles") if paired else ("sd", "sem", "cv")):
+                if kind:
+                    raise InputError(f"{cell!r} is not a {kind} that can be read. Give an SD, quartiles or a range.")
+                kind = "range" if paired else "sd"
+                assumed.append(f"is printed as {cell}, which was read as its {'range' if paired else 'mean and SD'}")
+            if not math.isnan(found.centre):
+                parts[part if part in ("mean", "median") else "median" if kind == "quartiles" else "mean"] = (
+                    found.centre
+                )
+            parts |= dict(zip(ENDS[kind], found[2:], strict=True)) if paired else {kind: found.spread}
+    return parts, assumed
+
+
 class BaselineTable:
     """Takes from `layout` the columns that describe covariates. `covariates` maps a model's names to the table's."""
 
@@ -59,6 +101,9 @@ class BaselineTable:
         self.levels: dict[str, dict[Any, str]] = {}  # by covariate, the header of each level's share
         self.correlations: dict[tuple[str, str], str] = {}
         self.codes: dict[str, dict[str, float]] = {}
+        self.weight_unit = next((h for h in layout.spare if _is_weight_unit(key_of(h))), None)
+        if self.weight_unit:
+            layout.take(self.weight_unit)
         families: dict[str, dict[str, str]] = defaultdict(dict)
         for header in layout.spare:
             words, part, _ = _split(header)
@@ -92,7 +137,7 @@ class BaselineTable:
         for name, parts in self.parts.items():
             cells = layout.cells[parts["value"]] if "value" in parts else []
             texts = [cell.lower() for cell in set(cells) if isinstance(cell, str)]
-            if texts and usual_name(name) not in POSITIVE:
+            if texts and usual_name(name) not in POSITIVE and not all(map(printed, texts)):
                 self.codes[name] = SEX_CODES if usual_name(name) == "SEX" else text_codes(texts)
 
     def _describes_subjects(self, name: str, parts: dict[str, str]) -> bool:
@@ -110,11 +155,15 @@ class BaselineTable:
         for name, parts in self.parts.items():
             cells = {part: cell for part, h in parts.items() if (cell := self.layout.constant(h, rows)) is not None}
             try:
-                margin, note = self._margin(name, cells, n) if cells else (None, "")
+                cells, assumed = (cells, []) if name in self.codes else _unpacked(cells, parts)
+                margin, note = self._margin(name, cells, n, rows) if cells else (None, "")
             except InputError as error:
-                raise InputError(f"{' and '.join(parts[part] for part in cells)}: {error}") from None
+                raise InputError(f"{' and '.join(parts.values())}: {error}") from None
             margins |= {name: margin} if margin else {}
-            notes += [f"{name} {note}: {margin}"] if note else []
+            notes += [f"{name} {text}" for text in assumed] + ([f"{name} {note}: {margin}"] if note else [])
+            unit, common = self._unit(name), _COMMON_UNITS.get(usual_name(name) or "")
+            if margin and unit and common and unit.lower() not in common:
+                notes.append(f"{name} is in {unit}, and the model must read it in that unit")
         for name, levels in self.levels.items():
             shares = {level: self.layout.constant(header, rows) for level, header in levels.items()}
             if any(shares.values()):
@@ -123,25 +172,25 @@ class BaselineTable:
         correlation = {pair: value for pair, value in pairs.items() if value}
         return (Population(margins, correlation=correlation) if margins else None), notes
 
-    def _margin(self, name: str, cells: dict[str, Any], n: float) -> tuple[Margin | None, str]:
+    def _margin(self, name: str, cells: dict[str, Any], n: float, rows: list[int]) -> tuple[Margin | None, str]:
         if name in self.codes and "value" in cells:
             text, codes = as_name(cells["value"]).lower(), self.codes[name]
+            counts, order = re.fullmatch(r"(\d+) ?[/:] ?(\d+)", text), _SEX_RATIO.search(self.parts[name]["value"])
+            if counts and order:
+                sexes = ("male", "female") if order[1] else ("female", "male")
+                return Categorical(dict(zip(sexes, map(int, counts.groups()), strict=True))), ""
             if text not in codes and usual_name(name) != "SEX":
                 raise InputError(f"{text!r} stands among text levels. Use text or numbers throughout.")
             return (Categorical({text: 1}, codes=codes) if text in codes else None), ""
-        for part, ends in ("range", ("min", "max")), ("iqr", ("q1", "q3")):
-            if part in cells:
-                if not (pair := re.fullmatch(r"([\d.]+)\s*(?:[-–]|to)\s*([\d.]+)", as_name(cells.pop(part)))):
-                    raise InputError(f"give both ends of the {part}, as 50-90.")
-                cells |= dict(zip(ends, pair.groups(), strict=True))
         values = {part: number(cell, "it") for part, cell in cells.items()}
         if usual_name(name) == "WT":
+            stated = self.weight_unit and self.layout.constant(self.weight_unit, rows)
             for part in values.keys() - {"cv", *_SHARES}:
-                unit = _split(self.parts[name][part])[2] or next(filter(None, self._units(name)), None)
-                values[part] *= factor(unit and unit.rstrip("s"), "kg")
+                unit = _split(self.parts[name].get(part, ""))[2] or stated or self._unit(name)
+                values[part] *= factor(unit and str(unit).lower().rstrip("s"), "kg")
         if values.keys() <= {*_SHARES} or usual_name(name) in SEXES:
             part, share = next(iter(values.items()))
-            if part == "percent" and max(self._all(name, part)) <= 1:  # a spreadsheet keeps 40% as 0.4
+            if part == "percent" and max(self._all(name, part), default=100) <= 1:  # a spreadsheet keeps 40% as 0.4
                 part = "proportion"
             share /= {"count": n, "percent": 100}.get(part, 1)
             if not 0 <= share <= 1:
@@ -149,8 +198,8 @@ class BaselineTable:
             return Binary(share), ""
         return _continuous(name, values, n)
 
-    def _units(self, name: str) -> list[str | None]:
-        return [_split(header)[2] for header in self.parts[name].values()]
+    def _unit(self, name: str) -> str | None:
+        return next(filter(None, (_split(header)[2] for header in self.parts[name].values())), None)
 
     def _all(self, name: str, part: str) -> list[float]:
         return [

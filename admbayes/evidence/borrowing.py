@@ -8,7 +8,7 @@ from typing import Any
 from admbayes.errors import InputError
 from admbayes.evidence.covariate_names import same_covariate, usual_name
 from admbayes.evidence.dose import Dose
-from admbayes.evidence.margins import Binary, Categorical, Fixed, LogNormal, Margin, MeanOnly, Normal
+from admbayes.evidence.margins import Binary, Categorical, Fixed, LogNormal, Margin, MeanOnly, Normal, sex_codes
 from admbayes.evidence.population import Population, as_population
 from admbayes.model.expression import symbols, walk
 from admbayes.model.structure import Structure
@@ -78,6 +78,14 @@ def _from_other_sex(population: Population, name: str) -> Binary | None:
         for known, margin in population.margins.items():
             if usual_name(known) == other and 0 <= (share := population.at.get(known, margin.mean)) <= 1:
                 return Binary(share if (usual_name(name), other) == ("SEX", "MALE") else 1 - share)
+    for known, margin in population.margins.items() if usual_name(name) in ("FEMALE", "MALE") else ():
+        # Only named levels say which sex is which.
+        if usual_name(known) == "SEX" and isinstance(margin, Categorical) and margin.labels:
+            codes = [sex_codes(name).get(label.casefold()) for label in margin.labels]
+            if None not in codes:
+                held = population.at.get(known)
+                shares = margin.probabilities if held is None else [level == held for level in margin.levels]
+                return Binary(min(1, sum(share for share, code in zip(shares, codes, strict=True) if code)))
     return None
 
 

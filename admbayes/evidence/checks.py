@@ -1,7 +1,7 @@
 """Checks on numbers that users type, and the limits on what they may bring."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,25 @@ def interval(ends: Any, what: str) -> tuple[float, float]:
     if not low < high:
         raise InputError(f"{what} must run from low to high, not from {low:g} to {high:g}.")
     return low, high
+
+
+def by_name(values: Any, what: str, example: str) -> dict[Any, Any]:
+    """A mapping, a Series or None, as a dict."""
+    if values is not None and not isinstance(values, Mapping) and not hasattr(values, "to_dict"):
+        raise InputError(f"{what} must map names to values, as in {example}, not be {values!r}.")
+    return {} if values is None else dict(values)
+
+
+def flag(value: Any, what: str) -> bool:
+    if not isinstance(value, bool | int | np.bool_ | np.integer):
+        raise InputError(f"{what} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def names(values: Any) -> tuple[str, ...]:
+    """None, one name or several."""
+    several = isinstance(values, Iterable) and not isinstance(values, str)
+    return () if values is None else tuple(map(str, values if several else [values]))
 
 
 def finite_or_none(values: Iterable[float]) -> list[float | None]:

@@ -8,11 +8,21 @@ import numpy as np
 from scipy.special import ndtri
 
 from admbayes.errors import InputError
+from admbayes.evidence.covariate_names import POSITIVE, usual_name
 from admbayes.evidence.margins import Categorical, Fixed, LogNormal, Margin, Normal, text_codes
 
 _IDENTIFIERS = ("id", "subject", "subj", "subjid", "usubjid", "patient")
 _MOST_NUMBERED_LEVELS = 6
 _CHANCE = 3.0  # standard errors within which a category's association with another covariate is taken as none
+
+
+def subjects_of(table: Any) -> Any:
+    """A row for each subject, from a table that may have one for each sample: the first value of each column."""
+    ids = [name for name in table.columns if str(name).lower() in _IDENTIFIERS]
+    if not ids or table.columns.has_duplicates or not table.duplicated(ids).any():
+        return table
+    # Two studies may both have a subject 1, so a subject is a run of rows.
+    return table.groupby((table[ids] != table[ids].shift()).any(axis=1).cumsum().to_numpy()).first()
 
 
 def describe_cohort(table: Any) -> tuple[dict[str, Margin], dict[tuple[str, str], float]]:
@@ -21,7 +31,7 @@ def describe_cohort(table: Any) -> tuple[dict[str, Margin], dict[tuple[str, str]
 
     if table.columns.has_duplicates or not len(table):
         raise InputError("A population's table needs a row for each subject, and a different name for each column.")
-    margins, scores = {}, {}
+    table, margins, scores = subjects_of(table), {}, {}
     for name, column in table.reset_index(drop=True).items():
         if str(name).lower() not in _IDENTIFIERS and column.notna().any():
             margins[str(name)], score = _column(str(name), column.dropna())
@@ -51,10 +61,13 @@ def _column(name: str, column: Any) -> tuple[Margin, Any]:
             raise InputError(f"The population's column {name} holds {column[numbers.isna()].iloc[0]!r} among numbers.")
         declared = isinstance(column.dtype, pd.CategoricalDtype) and column.cat.ordered
         texts = column.astype(str).str.strip()
+        texts = texts if declared else texts.groupby(texts.str.casefold()).transform("first")
         codes = {str(x): float(i) for i, x in enumerate(column.cat.categories)} if declared else text_codes(texts)
         margin, numbers = Categorical(texts.value_counts().to_dict(), codes=codes), texts.map(codes)
     elif np.isinf(numbers).any():
         raise InputError(f"The population's column {name} holds an infinite value. Correct it or leave it empty.")
+    elif usual_name(name) in POSITIVE and numbers.min() < 0:
+        raise InputError(f"The population's column {name} holds {numbers.min():g}. Leave a missing value empty.")
     elif isinstance(column.dtype, pd.CategoricalDtype) or _looks_coded(numbers):
         margin = Categorical(numbers.value_counts().to_dict())
     elif numbers.nunique() == 1:

@@ -8,19 +8,41 @@ from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
 from admbayes.errors import InputError, unknown
-from admbayes.evidence.checks import MAX_DOSES, number
+from admbayes.evidence.checks import MAX_DOSES, flag, number
 
 _ROUTES = {
-    "iv": "iv intravenous intravenously bolus ivbolus intravenousbolus ivpush ivinjection"
-    " infusion ivinfusion intravenousinfusion ivinf",
-    "oral": "oral orally po peros tablet capsule oralsolution oraltablet oralcapsule",
-    "sc": "sc sq subcut subcutaneous",
-    "im": "im intramuscular",
+    "iv": "iv intravenous intravenously ivbolus ivpush ivinfusion ivinf",
+    "oral": "oral orally po peros",
+    "sc": "sc sq subcut subcutaneous subcutaneously",
+    "im": "im intramuscular intramuscularly",
     "other": "other extravascular ev buccal sublingual sl nasal intranasal rectal inhaled inhalation transdermal"
     " topical ip intraperitoneal",
 }
 _ROUTE_OF = {spelling: route for route, spellings in _ROUTES.items() for spelling in spellings.split()}
+# A form implies a route only where none is named: a subcutaneous infusion, a sublingual tablet.
+_ROUTE_OF_FORM = {"bolus": "iv", "infusion": "iv", "tablet": "oral", "capsule": "oral"}
 _SIZES = {"kg": "WT", "m2": "BSA", "m^2": "BSA", "m²": "BSA", "m**2": "BSA"}
+
+
+def route_of(text: Any) -> str | None:
+    """The one route that text such as "i.v. bolus" or "oral suspension" names."""
+    words = re.findall(r"[a-z]+", str(text).lower().replace(".", ""))
+    for table in _ROUTE_OF, _ROUTE_OF_FORM:
+        if routes := {table[word] for word in (*words, "".join(words)) if word in table}:
+            return routes.pop() if len(routes) == 1 else None
+    return None
+
+
+def split_unit(unit: str) -> tuple[str, str | None]:
+    """A dose's unit as that of the amount, and the covariate that it is per."""
+    amount, slash, size = (part.strip() for part in str(unit).partition("/"))
+    per = _SIZES.get(size.lower().replace(" ", ""))
+    if slash and per is None:
+        raise InputError(
+            f"The dose unit {unit!r} is not an amount, or one per kg or m2. Give the amount of one dose, with its"
+            " interval or duration apart."
+        )
+    return amount, per
 
 
 @dataclass(frozen=True)
@@ -56,26 +78,21 @@ class Dose:
         additional = number(self.additional, "The number of additional doses", least=0)
         if additional % 1 or additional >= MAX_DOSES:
             raise InputError(f"The number of additional doses must be whole and under {MAX_DOSES}, not {additional:g}.")
-        state["additional"], state["steady_state"] = int(additional), bool(self.steady_state)
+        state["additional"], state["steady_state"] = int(additional), flag(self.steady_state, "steady_state")
         if self.duration and self.rate:
             raise InputError("A dose has both a duration and a rate. Give one: the amount decides the other.")
         if (self.additional or self.steady_state) and not self.interval:
             raise InputError("A repeated or steady-state dose needs the interval between doses.")
         if self.route is not None:
-            route = _ROUTE_OF.get(re.sub(r"[\W_]", "", str(self.route).lower()))
+            route = route_of(self.route)
             if route is None:
                 raise unknown("route", self.route, _ROUTES)
             state["route"] = route
         if self.per is not None:
             state["per"] = _SIZES.get(str(self.per).lower(), str(self.per))
-        if self.unit is not None and "/" in self.unit:
-            amount, size = (part.strip() for part in self.unit.split("/", 1))
-            if size.lower().replace(" ", "") not in _SIZES:
-                raise InputError(
-                    f"The dose unit {self.unit!r} is not an amount, or one per kg or m2. Give the amount of one dose,"
-                    " with its interval or duration apart."
-                )
-            state["unit"], state["per"] = amount, self.per or _SIZES[size.lower().replace(" ", "")]
+        if self.unit is not None:
+            state["unit"], per = split_unit(self.unit)
+            state["per"] = self.per or per
 
     def __str__(self) -> str:
         parts = [

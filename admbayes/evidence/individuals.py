@@ -63,9 +63,12 @@ def summarise_individuals(
             raise InputError(
                 f"row {row} repeats a subject's time. Average or remove it, or give each period its own ID."
             )
-        doses = defaultdict(list)
+        doses: dict[Any, list[Dose]] = defaultdict(list)
+        first_sample = observed.groupby("ID").TIME.min()
         for row in items[dosing].itertuples():
             with naming(f"row {row.Index}"):
+                if row.SS == 1 and (doses[row.ID] or first_sample.get(row.ID, np.inf) < row.TIME - row.II):
+                    raise InputError("SS 1 resets the subject, which a summary cannot. Give each period its own ID.")
                 doses[row.ID].append(_dose(row, per, subjects.at[row.ID, per] if per else 1.0))
 
     groups: dict[Any, list[Any]] = defaultdict(list)
@@ -146,7 +149,9 @@ def _dose(row: Any, per: str | None, size: float) -> Dose:
     given = {"duration": row.DUR, "interval": row.II, "additional": row.ADDL, "rate": row.RATE / size}
     compartment = row.CMT if isinstance(row.CMT, str) else int(row.CMT) if row.CMT > 0 else None
     timing = {key: value for key, value in given.items() if value > 0}  # a RATE of -1 or -2 is left to the model
-    return Dose(row.AMT / size, time=row.TIME, compartment=compartment, steady_state=row.SS == 1, per=per, **timing)
+    return Dose(
+        row.AMT / size, time=row.TIME, compartment=compartment, steady_state=bool(row.SS == 1), per=per, **timing
+    )
 
 
 def _rounded(dose: Dose, seen: list[float]) -> Dose:

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from admbayes.errors import InputError, unknown
+from admbayes.evidence.printed import printed, split_level, split_spread
+from admbayes.evidence.summaries import CENTRES
 from admbayes.evidence.table import key_of, words_of
 from admbayes.evidence.units import TIME_UNITS
 
@@ -20,21 +22,25 @@ _ALIASES = {
     "time": "times timepoint t hour hours hr h minutes week weeks day days month months",
     "time_unit": "time_units",
     "output": "endpoint outcome",
-    "mean": "arithmetic_mean average avg mean_conc conc_mean mean_concentration mean_change change cfb",
+    "mean": "arithmetic_mean average avg mean_conc conc_mean mean_concentration mean_change change cfb"
+    " concentration_mean mean_plasma_concentration",
     "geometric_mean": "geomean gmean geom_mean gm",
     "median": "",
-    "value": "conc concentration dv y estimate",
+    "value": "conc concentration dv y estimate plasma_concentration plasma_conc",
     "statistic": "stat value_type statistic_type stat_type mean_type central_tendency summary type",
     "unit": "units value_unit mean_unit conc_unit concentration_unit conc_units",
-    "sd": "std stdev stddev standard_deviation sd_conc conc_sd",
-    "sem": "se stderr std_err standard_error sem_conc conc_sem",
+    "sd": "std stdev stddev standard_deviation",
+    "sem": "se stderr std_err standard_error",
     "variance": "var",
-    "cv": "cv% %cv cv_pct cv_percent",
+    "cv": "cv% %cv cv_pct cv_percent rsd rsd% %rsd",
     "geometric_sd": "gsd geosd geom_sd",
     "geometric_cv": "gcv gcv% geocv geocv% geom_cv geometric_cv% gcv_pct",
-    "ci_lower": "lower_ci ci_low ci_lo lcl lci ci95_lower",
-    "ci_upper": "upper_ci ci_high ci_hi ucl uci ci95_upper",
+    "ci_lower": "lower_ci ci_low ci_lo lcl lci",
+    "ci_upper": "upper_ci ci_high ci_hi ucl uci",
     "ci_level": "confidence_level",
+    "ci": "confidence_interval",
+    "quartiles": "iqr interquartile_range",
+    "range": "",
     "q1": "p25 q25 lower_quartile",
     "q3": "p75 q75 upper_quartile",
     "min": "minimum",
@@ -72,6 +78,7 @@ _SPELLINGS = {
     for role, others in _ALIASES.items()
     for rank, spelling in enumerate([role, *others.split()])
 }
+_OF_A_CENTRE = 100  # the rank of a spread that names its centre, as `change_sd` does
 _MEASURED = ("mean", "geometric_mean", "median", "value", "sd", "sem", "lloq", "dose", "rate")
 _DOSING = re.compile(
     r"dos(e|ing|age)|infus|regimen|bolus|steady|admin|route|interval|loading|frequen|schedule"
@@ -93,8 +100,18 @@ def spellings(*roles: str) -> list[str]:
     return [spelling for spelling, (role, _) in _SPELLINGS.items() if not roles or role in roles]
 
 
-def _recognise(header: str) -> tuple[str, int, str | None] | None:
+def _recognise(header: str, cells: Iterable[Any] = ()) -> tuple[str, int, str | None] | None:
     """A header's role, the rank of its spelling, and the unit that it names: `time_h`, `Dose (mg/kg)`."""
+    rest, spread = split_spread(header)
+    if spread and (centre := _recognise_plain(rest)) and centre[0] in (*CENTRES, "value"):
+        # `conc_sd` is a spread, unless its cells are like 12 ± 3. `Conc (SD)` is a centre.
+        beside = re.search(r"±|\+/?-", header) or split_spread(" ".join(words_of(header)[0]))[1] is None
+        joined = beside or any((parts := printed(cell)) and not math.isnan(parts.centre) for cell in cells)
+        return centre if joined else (spread, _OF_A_CENTRE + centre[1], centre[2])
+    return _recognise_plain(split_level(header)[0])
+
+
+def _recognise_plain(header: str) -> tuple[str, int, str | None] | None:
     words, unit = words_of(header)
     key = "".join(words)
     if key in _SPELLINGS:
@@ -107,8 +124,6 @@ def _recognise(header: str) -> tuple[str, int, str | None] | None:
             return role, rank, TIME_UNITS[rest[0]]
         if role in _MEASURED and rest and all(re.fullmatch(r"([kmuµμnpd]|mc)?(g|l|mol)|m2|h", word) for word in rest):
             return role, rank, "/".join(rest)
-        if role == "mean" and rest in (["sd"], ["se"], ["sem"]):
-            return role, rank, rest[0]
     return None
 
 
@@ -127,16 +142,25 @@ class Layout:
             if key_of(role) not in _SPELLINGS:
                 raise unknown("role in columns=, which maps our names to yours,", role, ROLES)
             header = self.take(name)
-            recognised = _recognise(header)
-            self._assign(_SPELLINGS[key_of(role)][0], header, recognised[2] if recognised else words_of(header)[1])
-        found = sorted((match[:2], header, match[2]) for header in self.spare if (match := _recognise(header)))
+            recognised = _recognise(header, self.cells[header])
+            unit = recognised[2] if recognised else words_of(split_spread(header)[0])[1]
+            self._assign(_SPELLINGS[key_of(role)][0], header, unit)
+        matches = {header: _recognise(header, self.cells[header]) for header in self.spare}
+        found = sorted((match[:2], header, match[2]) for header, match in matches.items() if match)
         ranks: dict[str, int] = {}
-        for (role, rank), header, unit in found:
+        for (role, rank), header, unit in sorted(found, key=lambda each: each[0][0] not in (*CENTRES, "value")):
+            if rank >= _OF_A_CENTRE and self._is_passed_over(split_spread(header)[0]):
+                continue
             if role not in self.headers:
                 ranks[role] = rank
                 self._assign(role, self.take(header), unit)
             elif ranks.get(role) == rank:
                 raise InputError(f"{title}: both {self.headers[role]!r} and {header!r} give the {role}. Ignore one.")
+
+    def _is_passed_over(self, centre: str) -> bool:
+        """Whether the table has the column `centre`, but gives its values in another."""
+        chosen = next((self.headers[role] for role in (*CENTRES, "value") if role in self.headers), "")
+        return key_of(centre) != key_of(chosen) and key_of(centre) in map(key_of, self.cells)
 
     def _assign(self, role: str, header: str, unit: str | None) -> None:
         self.headers[role], self.units[role] = header, unit
@@ -162,6 +186,11 @@ class Layout:
                 f"{self.title} has no {roles[0]} column with values; it has {', '.join(list(self.cells)[:40])}. Add"
                 f" one, or say which it is with columns={{{roles[0]!r}: 'your name'}}."
             )
+
+    def other_clocks(self) -> dict[str, str]:
+        """Each spare column that counts time too, such as `day` beside `time`, with its unit."""
+        found = {header: _recognise(re.sub(r"(?i)^study", "", header)) for header in self.spare}
+        return {header: match[2] for header, match in found.items() if match and match[0] == "time" and match[2]}
 
     def refuse_unread_dosing(self) -> None:
         for header in self.spare:
@@ -207,6 +236,17 @@ class Layout:
 
     def setting(self, role: str, rows: list[int]) -> Any:
         return self.constant(self.headers[role], rows) if role in self.headers else None
+
+    def unit(self, role: str, rows: list[int], peers: Iterable[int], default: str | None) -> str | None:
+        """The unit of `rows` in the column `role`. A blank is refused where `peers` have one, and no default serves."""
+        if (cell := self.setting(role, rows)) is not None:
+            return as_name(cell)
+        self.refuse_blank(role, rows[0], () if default else peers)
+        return default
+
+    def refuse_blank(self, role: str, row: int, peers: Iterable[int]) -> None:
+        if role in self.headers and not all(is_gap(self.cells[self.headers[role]][peer]) for peer in peers):
+            raise self.error(row, self.headers[role], "Other arms give theirs, so fill it in, or state it with units=.")
 
     def truth(self, role: str, rows: list[int]) -> bool:
         cell = self.setting(role, rows)

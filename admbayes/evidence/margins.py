@@ -12,6 +12,7 @@ from scipy.special import ndtr, ndtri
 
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.checks import interval, number
+from admbayes.evidence.covariate_names import usual_name
 from admbayes.evidence.order_statistics import OrderStatistics, lognormal_moments, sdlog_of_cv, sdlog_of_median
 from admbayes.evidence.summaries import as_percent
 
@@ -86,7 +87,7 @@ class MeanOnly(Fixed):
         return f"{self.mean:.4g} (no spread)"
 
 
-def _order(kind: str, median: Any, iqr: Any, ends: Any, n: Any) -> OrderStatistics:
+def _order(kind: str, mean: Any, median: Any, iqr: Any, ends: Any, n: Any) -> OrderStatistics:
     if ends is not None and n is None:
         raise InputError(f"{kind}: a range widens with the number of subjects, so give n too.")
     low, high = (math.nan, math.nan) if ends is None else interval(ends, f"{kind}: range")
@@ -95,6 +96,8 @@ def _order(kind: str, median: Any, iqr: Any, ends: Any, n: Any) -> OrderStatisti
     order = OrderStatistics(1e12 if n is None else number(n, f"{kind}: n", least=2), low, q1, centre, q3, high)
     if order.known != sorted(order.known) or not all(map(math.isfinite, order.known)):
         raise InputError(f"{kind}: the range, quartiles and median must be finite and in order.")
+    if ends is not None and mean is not None and not low <= number(mean, f"{kind}: mean") <= high:
+        raise InputError(f"{kind}: the mean {mean:g} lies outside its own range. Correct it.")
     return order
 
 
@@ -132,7 +135,7 @@ class Normal(Margin):
         upper: float | None = None,
     ) -> None:
         _one_spread("Normal", sd=sd, cv=cv, **{"iqr or range": range if iqr is None else iqr})
-        order = _order("Normal", median, iqr, range, n)
+        order = _order("Normal", mean, median, iqr, range, n)
         mean = number(order.mean() if mean is None else mean, "Normal: mean")
         if sd is None:
             sd = order.sd() if cv is None else abs(mean) * as_percent(number(cv, "Normal: cv"), "Normal") / 100
@@ -195,7 +198,7 @@ class LogNormal(Margin):
         if meanlog is not None:
             median = math.exp(min(number(meanlog, "LogNormal: meanlog"), 700))
         if iqr is not None or range is not None:
-            order = _order("LogNormal", median, iqr, range, n)
+            order = _order("LogNormal", mean, median, iqr, range, n)
             number(order.known[0], "LogNormal: the lowest value", above=0)
             sdlog = order.logged().sd()
             median = math.exp(order.logged().mean()) if median is None else median
@@ -226,6 +229,11 @@ class LogNormal(Margin):
 
     def __str__(self) -> str:
         return f"lognormal {self.mean:.4g} ± {self.sd:.3g}"
+
+
+def sex_codes(name: str) -> dict[str, float]:
+    """The numbers for the sexes in the covariate `name`. One such as SEXF or FEMALE is 1 in women."""
+    return {text: 1 - code for text, code in SEX_CODES.items()} if usual_name(name) == "FEMALE" else SEX_CODES
 
 
 def text_codes(texts: Iterable[str]) -> dict[str, float]:

@@ -14,10 +14,10 @@ from scipy.special import ndtri
 
 from admbayes.errors import InputError, unknown
 from admbayes.evidence import copula
-from admbayes.evidence.checks import MAX_LEVEL_COMBINATIONS, finite_or_none, interval, number
+from admbayes.evidence.checks import MAX_LEVEL_COMBINATIONS, by_name, finite_or_none, interval, number
 from admbayes.evidence.cohort import describe_cohort
 from admbayes.evidence.covariate_names import POSITIVE, usual_name
-from admbayes.evidence.margins import SEX_CODES, Categorical, Fixed, Margin, Normal
+from admbayes.evidence.margins import Categorical, Fixed, Margin, Normal, sex_codes
 
 _OPEN = (-math.inf, math.inf)
 
@@ -41,9 +41,9 @@ class Population:
             table, pairs = describe_cohort(table)
         elif table is not None and not isinstance(table, Mapping):
             raise InputError(f"A population is a Population or a DataFrame of subjects, not {type(table).__name__}.")
-        checked = {str(name): _margin(name, margin) for name, margin in {**(table or {}), **margins}.items()}
+        checked = {str(name): _margin(str(name), margin) for name, margin in {**(table or {}), **margins}.items()}
         vars(self).update(margins=checked, correlation={}, at={}, ranges={})
-        for pair, value in [*pairs.items(), *dict(correlation or {}).items()]:
+        for pair, value in [*pairs.items(), *_pairs(correlation).items()]:
             if not isinstance(pair, tuple) or len(set(pair)) != 2:
                 raise InputError(f"A correlation is keyed by two covariates, such as ('WT', 'CRCL'), not by {pair!r}.")
             self._require(pair)
@@ -287,9 +287,19 @@ class Population:
         return values[name], factor
 
 
+def _pairs(correlation: Any) -> dict[Any, Any]:
+    if hasattr(correlation, "columns"):
+        return {(a, b): value for a in correlation for b, value in correlation[a].dropna().items() if a != b}
+    return by_name(correlation, "correlation", "{('WT', 'CRCL'): 0.45}")
+
+
 def _margin(name: str, margin: Any) -> Margin:
-    if isinstance(margin, Mapping):
-        return Categorical(margin)
+    margin = Categorical(margin) if isinstance(margin, Mapping) else margin
+    if isinstance(margin, Categorical) and margin.labels and usual_name(name) in ("FEMALE", "MALE"):
+        codes = sex_codes(name)
+        if all(label.casefold() in codes for label in margin.labels):
+            shares = dict(zip(margin.labels, margin.probabilities, strict=True))
+            return Categorical(shares, codes={label: codes[label.casefold()] for label in shares})
     if not isinstance(margin, Margin):
         return Fixed(number(margin, f"The covariate {name}, unless it is a margin such as LogNormal(mean=, sd=),"))
     if isinstance(margin, Normal) and (margin.mean >= 4 * margin.sd or usual_name(str(name)) in POSITIVE):
@@ -301,7 +311,7 @@ def covariate_value(name: str, value: Any, margin: Margin | None = None) -> floa
     """The number that the model sees for `value`, which may be the text of a level."""
     if isinstance(value, str):
         labelled = isinstance(margin, Categorical) and margin.labels
-        codes = dict(zip(margin.labels, margin.levels, strict=True)) if labelled else SEX_CODES  # type: ignore[union-attr]
+        codes = dict(zip(margin.labels, margin.levels, strict=True)) if labelled else sex_codes(str(name))  # type: ignore[union-attr]
         for label, code in codes.items():
             if label.casefold() == value.casefold():
                 return code

@@ -1,7 +1,9 @@
 """Matching studies to a model: its names, units and covariates, and checks across studies."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,14 +17,18 @@ from admbayes.evidence.population import Population, as_population
 from admbayes.evidence.published import PublishedModel
 from admbayes.evidence.routes import resolve_doses, translate_doses
 from admbayes.evidence.studies import Studies
-from admbayes.evidence.study import Study, naming
+from admbayes.evidence.study import Study, named_outputs, naming
 from admbayes.evidence.suspicion import suspicions
-from admbayes.evidence.units import convert_study, factor, spelt, value_unit
+from admbayes.evidence.units import convert_dose, convert_study, factor, spelt, value_unit
+from admbayes.model.expression import ZERO, substitute, symbol, symbols
+from admbayes.model.graph import roots, substituted
+from admbayes.model.rescaling import rescaled
 from admbayes.model.structure import Structure
 
 __all__ = ["prepare", "resolve_doses", "resolve_output", "resolve_population"]
 
 _MOST_WARNINGS = 40
+_CONCENTRATION = re.compile(r"(?i)c[cp]|conc(entration)?")
 
 
 def prepare(studies: Any, structure: Structure, population: Any = None) -> Studies:
@@ -44,10 +50,11 @@ def prepare(studies: Any, structure: Structure, population: Any = None) -> Studi
             study = _published(study, structure) if isinstance(study, PublishedModel) else _reported(study, structure)
             study = convert_study(study, units)
             study = study.replace(doses=resolve_doses(study.doses, structure))
+            _check_dosed(study, structure, positive)
             prepared.append(_checked_signs(_populated(study, structure, stated, cvs), structure, positive))
     _check_units(prepared)
     _check_codes(prepared)
-    prepared, left_out = _check_subjects(prepared)
+    prepared, left_out = _check_subjects(prepared, structure)
     for i, concern in suspicions(prepared, structure, positive):
         prepared[i] = prepared[i].replace(concerns=tuple(dict.fromkeys((*prepared[i].concerns, concern))))
     result = Studies(prepared, (*given.table_notes, *left_out))
@@ -68,6 +75,8 @@ def resolve_output(output: str | None, structure: Structure) -> str:
     """The model's own name for `output`, which may be left out where the model has only one."""
     names = [item.name for item in structure.outputs]
     matches = [name for name in names if output is None or name.casefold() == str(output).casefold()]
+    if not matches and _CONCENTRATION.fullmatch(str(output)):
+        matches = [name for name in names if _CONCENTRATION.fullmatch(name)]
     if output in names or len(matches) == 1:
         return output if output in names else matches[0]
     if output is None:
@@ -77,6 +86,8 @@ def resolve_output(output: str | None, structure: Structure) -> str:
 
 def _reported(study: Study, structure: Structure) -> Study:
     names = {output: resolve_output(output, structure) for output in dict.fromkeys(study.outputs)}
+    with naming("units"):
+        names |= {key: resolve_output(key, structure) for key in named_outputs(study.units)}
     if all(old == new for old, new in names.items()):
         return study
     units = {names.get(key, key): unit for key, unit in study.units.items()}
@@ -87,28 +98,62 @@ def _published(source: PublishedModel, structure: Structure) -> Study:
     own = source.model.structure
     only = isinstance(source.output, str) and len(own.outputs) == len(structure.outputs) == 1
     names = {name: resolve_output(None if only else name, structure) for name in source.own_outputs}
-    theirs, ours = declared_units(own), declared_units(structure)
-    for key, unit in theirs.items():
-        if factor(unit, ours.get(names.get(key, key))) != 1:
-            raise InputError(
-                f"its model has {key} in {unit}, but the analysis has {ours[names.get(key, key)]}. Restate one model in"
-                " the other's units."
-            )
-    for name in own.covariates:
-        for other in structure.covariates:
-            if name != other and same_covariate(name, other) and name not in structure.covariates:
-                raise InputError(f"its model has the covariate {name} where the analysis has {other}. Use one name.")
+    if len(set(names.values())) < len(names):
+        raise InputError(f"its outputs {listed(names)} are one output of the analysis. Choose one with output=.")
+    spelling = spelt_as(own.covariates, structure.covariates)
+    own = substituted(own, {symbol("covariate", old): symbol("covariate", new) for old, new in spelling.items()})
+    covariates = tuple(spelling.get(name, name) for name in own.covariates)
+    own = replace(own, covariates=covariates, dose_unit=own.dose_unit or structure.dose_unit)
+    own_doses = resolve_doses(source.own_doses, own)
+
+    theirs, ours, mass = declared_units(own), declared_units(structure), source.units.get("molar_mass")
+    clock = factor(own.time_unit, structure.time_unit)
+    targets = {name: ours[new] for name, new in names.items() if name in theirs and new in ours}
+    converted = rescaled(own, clock, {name: factor(theirs[name], unit, mass) for name, unit in targets.items()})
+    converted = replace(
+        converted,
+        time_unit=own.time_unit and (structure.time_unit or own.time_unit),
+        outputs=tuple(replace(output, unit=targets.get(output.name, output.unit)) for output in converted.outputs),
+    )
+    units = {"time": own.time_unit, "molar_mass": mass} | {new: theirs.get(name) for name, new in names.items()}
+    # Its times, and its doses for the analysis model, are converted afterwards like any study's.
     return source.replace(
+        model=source.model.from_structure(source.model.name, converted),
+        by=tuple(spelling.get(name, name) for name in source.by),
         outputs=tuple(names[name] for name in source.own_outputs),
         own_names={new: old for old, new in names.items()},
-        doses=translate_doses(source.own_doses, own, structure),
+        own_doses=tuple(convert_dose(dose, None, clock) for dose in own_doses),
+        doses=translate_doses(tuple(replace(x, unit=own.dose_unit or x.unit) for x in own_doses), own, structure),
+        units={key: unit for key, unit in units.items() if unit},
     )
+
+
+def _check_dosed(study: Study, structure: Structure, positive: Mapping[str, bool]) -> None:
+    """Refuse a study with no dose where the model can then predict nothing but zero."""
+    if any(dose.amount for dose in study.doses) or study.baseline is not None:
+        return
+    empty = dict.fromkeys((x for x in symbols(roots(structure)) if x.kind in ("dose", "last_dose_amount")), ZERO)
+    empty |= {symbol("state", part.name): ZERO for part in structure.compartments if part.initial is ZERO}
+    for _ in structure.compartments:
+        slopes = substitute([part.derivative for part in structure.compartments], empty)
+        filling = {
+            symbol("state", part.name) for part, x in zip(structure.compartments, slopes, strict=True) if x is not ZERO
+        }
+        if filling.isdisjoint(empty):
+            break
+        empty = {node: ZERO for node in empty if node not in filling}
+    outputs = [output for output in structure.outputs if output.name in study.outputs]
+    zero = all(positive[x.name] and substitute([x.prediction], empty)[0] is ZERO for x in outputs)
+    if zero and (isinstance(study, PublishedModel) or (study.mean > 0).any()):
+        raise InputError(
+            f"it has no dose, so the model is zero at all of its times for {outputs[0].name}. Give the dose."
+        )
 
 
 def _populated(study: Study, structure: Structure, stated: Population | None, cvs: Mapping[str, float]) -> Study:
     also = needed_covariates(study.model.structure, study.own_doses) if isinstance(study, PublishedModel) else ()
     needed = list(dict.fromkeys([*needed_covariates(structure, study.doses), *also]))
-    if not needed and not study.at:
+    if not needed and not study.at and not getattr(study, "ranges", None):
         return study
     spelling = spelt_as(study.at, needed)
     at, notes = {spelling.get(name, name): value for name, value in study.at.items()}, []
@@ -117,13 +162,18 @@ def _populated(study: Study, structure: Structure, stated: Population | None, cv
         if not any(same_covariate(name, other) for other in known):
             for label, value in study.labels.items():
                 if same_covariate(name, label) and isinstance(value, int | float):
+                    if usual_name(name) in ("FEMALE", "MALE") and value not in (0, 1):
+                        raise InputError(f"{label} is {value:g}. Name the column n_{label} or {label}_pct.")
                     at[name] = float(value)
                     notes.append(f"{name} is {value:g} for every subject, from the column {label}")
     population, borrowed = resolve_population(
         study.population, structure, study.doses, at=at, stated=stated, cvs=cvs, also=also
     )
-    if isinstance(study, PublishedModel) and population is not None:
-        population.truncated(study.ranges)  # refuses a range that holds nobody
+    if isinstance(study, PublishedModel):
+        spelling = spelt_as(study.ranges, population.names if population else ())
+        study = study.replace(ranges={spelling.get(name, name): ends for name, ends in study.ranges.items()})
+        with naming("ranges"):
+            (population or Population()).truncated(study.ranges)  # refuses a range that holds nobody
     guessed = tuple(
         f"{name} was taken as 0 for female and 1 for male. If the model has it the other way, call the covariate FEMALE"
         for name in needed
@@ -189,17 +239,27 @@ def _check_codes(studies: Sequence[Study]) -> None:
                         )
 
 
-def _check_subjects(studies: Sequence[Study]) -> tuple[list[Study], list[str]]:
+def _check_subjects(studies: Sequence[Study], structure: Structure) -> tuple[list[Study], list[str]]:
     """Refuse entries that cannot be the same subjects, and leave out an exposure that their profile already holds."""
     arms = defaultdict(list)
     for study in studies:
         arms[study.name, study.arm].append(study)
     repeated, notes = set(), []
     for entries in (entries for entries in arms.values() if len(entries) > 1):
-        if len({study.doses for study in entries}) > 1:
+        if len({tuple(replace(x, unit=None, route=None) for x in study.doses) for study in entries}) > 1:
             raise InputError(
                 f"{entries[0].place} appears with different doses, but one name and arm means the same subjects. Give"
                 " each its own arm, or list all the doses that they had in each entry."
+            )
+        needed = needed_covariates(structure, entries[0].doses)
+        reported = [study for study in entries if not isinstance(study, PublishedModel)]
+        described = {
+            (x.occasions, *(x.population and x.population.describe(name) for name in needed)) for x in reported
+        }
+        if len(described) > 1:
+            raise InputError(
+                f"{entries[0].place} appears with different populations or occasions, but one name and arm means the"
+                " same subjects. Describe them alike in each entry, or give each its own arm."
             )
         seen: dict[Any, Study] = {}
         for study in entries:

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from admbayes.errors import InputError, unknown
-from admbayes.evidence.checks import MAX_STRATA_NODES, finite_or_none, interval, number
+from admbayes.evidence.checks import MAX_STRATA_NODES, by_name, finite_or_none, interval, names, number
+from admbayes.evidence.cohort import subjects_of
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.routes import resolve_doses
 from admbayes.evidence.study import Study, naming
@@ -24,7 +25,8 @@ class PublishedModel(Study):
     outputs, each is observed at all `times`, or `times` maps each output to its own. `estimates` replace the model's
     initial values. `at` fixes covariates, `by` names those whose subgroups the paper reported, `ranges` are the limits
     of enrolment, and `strata_nodes` is the number of strata along a continuous covariate. `population` is kept as it
-    was given, before `at` and `ranges` apply.
+    was given, before `at` and `ranges` apply. `times` and `dose` are in the units of its own model, which are converted
+    to the analysis model's; between moles and grams that takes the `molar_mass`, in g/mol.
     """
 
     model: Model
@@ -52,25 +54,26 @@ class PublishedModel(Study):
         strata_nodes: int | None = None,
         labels: Mapping[str, Any] | None = None,
         occasions: Sequence[float] = (),
+        molar_mass: float | None = None,
     ) -> None:
         with naming(f"Study {name!r}"):
             if not hasattr(model, "structure"):
                 raise InputError("model must be a Model. Read it with read_model or parse_model first.")
-            model = model.update(estimates) if estimates is not None else model
+            model = model.update(by_name(estimates, "estimates", "{'tcl': 1.6}"))
             if n is None and not hasattr(population, "columns"):
                 raise InputError("give n, the number of subjects that the model was fitted to. It sets the weight.")
             declared = [item.name for item in model.structure.outputs]
             if not isinstance(times, Mapping):
-                times = dict.fromkeys([output] if isinstance(output, str) else output or declared, times)
+                times = dict.fromkeys(names(output) or declared, times)
             for key in times:
                 if key not in declared:
                     raise unknown("output of its model", key, declared)
             rows = [(key, time) for key, each in times.items() for time in np.ravel(each)]
-        n = len(population) if n is None else n
-        design = dose, population, at, labels, occasions, None
+        n = len(subjects_of(population)) if n is None else n
+        design = dose, population, at, labels, occasions, {"time": model.structure.time_unit, "molar_mass": molar_mass}
         self._describe(name, arm, n, [time for _, time in rows], [key for key, _ in rows], *design)
         with naming(self.place):
-            by = (by,) if isinstance(by, str) else tuple(by or ())
+            by = names(by)
             for covariate in by:
                 if covariate not in model.structure.covariates:
                     raise InputError(
@@ -80,7 +83,8 @@ class PublishedModel(Study):
             nodes = number(9 if strata_nodes is None else strata_nodes, "strata_nodes", least=1)
             if nodes % 1 or nodes > MAX_STRATA_NODES:
                 raise InputError(f"strata_nodes must be a whole number from 1 to {MAX_STRATA_NODES}, not {nodes:g}.")
-            cuts = {str(key): interval(ends, f"the range of {key}") for key, ends in (ranges or {}).items()}
+            ranges = by_name(ranges, "ranges", "{'WT': (50, 90)}")
+            cuts = {str(key): interval(ends, f"the range of {key}") for key, ends in ranges.items()}
             gaps = np.full(self.times.size, np.nan)
             vars(self).update(model=model, by=by, ranges=cuts, strata_nodes=int(nodes), mean=gaps, sd=gaps)
             vars(self).update(own_doses=resolve_doses(self.doses, model.structure), own_names={})

@@ -9,27 +9,32 @@ from typing import Any
 import numpy as np
 
 from admbayes.errors import InputError
+from admbayes.evidence import checks
 from admbayes.evidence.baseline_table import BaselineTable
 from admbayes.evidence.borrowing import borrow, spelt_as
-from admbayes.evidence.checks import MAX_STUDIES, listed
+from admbayes.evidence.checks import MAX_STUDIES, by_name, listed
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.layout import Layout, as_name, is_gap, spellings
 from admbayes.evidence.population import Population, as_population
 from admbayes.evidence.regimens import read_dosing
 from admbayes.evidence.reported_statistics import Statistics
 from admbayes.evidence.studies import Studies
-from admbayes.evidence.study import Study, naming
+from admbayes.evidence.study import Study, named_outputs, naming, unit_keys, usual_window
 from admbayes.evidence.summaries import CENTRES, STATISTICS
-from admbayes.evidence.table import read_table, title_of
+from admbayes.evidence.table import key_of, read_table, title_of
 from admbayes.evidence.units import TIME_UNITS, convert_study, factor, value_unit
 
 _EXPOSURE = re.compile(
     r"(?P<kind>auc|cmax)[\s_,(\[]*(?:(?P<start>\d+(?:\.\d+)?)\s*(?:-|–|_|to)\s*)?"
-    r"(?P<end>\d+(?:\.\d+)?|inf(?:inity)?|∞|tau|last|t)?\s*(?P<unit>[a-z]*)[)\]]?"
+    r"(?P<end>\d+(?:\.\d+)?|inf(?:inity)?|∞|tau|τ|last|t)?\s*(?P<unit>(?!ss)[a-z]*)[)\]]?(?:[\s_,]*ss)?"
+    r"(?:\s*[(\[](?P<value_unit>.*/.*)[)\]])?"
 )
-_VALUE_UNIT_KEYS = ("conc", "concentration", "mean", "output")
+# What a table of exposures lists beside them, and is no observation of an output.
+_DERIVED = re.compile(
+    r"(t[\s_]?(max|lag|1/2|½|half)|half[\s_-]?life|mrt|cl(earance)?|v[dz]?|kel?|lambda[\s_]?z)(/f)?([\s_,]*ss)?\s*([(\[].*)?"
+)
 _IN_VALUE_UNITS = ("mean", "value", "geometric_mean", "median", "sd", "sem", "q1", "q3", "min", "max", "ci_lower",
-                   "ci_upper", "spread")  # fmt: skip
+                   "ci_upper", "spread", "ci", "quartiles", "range")  # fmt: skip
 
 
 def read_studies(
@@ -49,12 +54,12 @@ def read_studies(
     "dose" and "value" or an output's name, with the drug's "molar_mass" if need be; a cell with no unit is taken to be
     in them. `ignore` names columns to leave unread. Print the result to see how the table was understood.
     """
-    columns, ignore = dict(columns or {}), [ignore] if isinstance(ignore, str) else list(ignore)
+    columns, ignore = by_name(columns, "columns", "{'arm': 'treatment'}"), checks.names(ignore)
+    covariates = by_name(covariates, "covariates", "{'WT': 'weight'}")
     names = [*spellings("study", "arm", "output"), *(columns.get(role, role) for role in ("study", "arm", "output"))]
     frame = read_table(source, expected_columns=[*spellings(), *columns.values()], sheet=sheet, text_columns=names)
     layout = Layout(frame, title_of(source), columns, ignore)
-    target = {"value" if key in _VALUE_UNIT_KEYS else key: unit for key, unit in (units or {}).items()}
-    return _Reader(layout, covariates or {}, as_population(population), target).studies()
+    return _Reader(layout, covariates, as_population(population), unit_keys(units)).studies()
 
 
 class _Reader:
@@ -71,7 +76,10 @@ class _Reader:
             layout.require("time")
         self.times = layout.numbers(layout.headers.get("time", ""), layout.column("time"))
         self.unit = self._header_unit()
+        self.derived: dict[str, None] = {}
+        self.peers: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)  # rows, by output and exposure
         self.arms = self._arms()
+        self.other_clocks = layout.other_clocks()
         self.labels = {header: values for header in layout.spare if (values := self._per_arm(header)) is not None}
 
     def studies(self) -> Studies:
@@ -85,6 +93,8 @@ class _Reader:
             notes += [f"{place}: rows with no value at any time were left out."] * (not all(read))
         if not studies:
             raise InputError(f"{layout.title} has no row with a mean.")
+        if self.derived:
+            notes.append(f"{layout.title}: left out, as they are not observations: the rows of {listed(self.derived)}.")
         if self.labels:
             notes.append(f"{layout.title}: kept only as labels: {', '.join(self.labels)}.")
         if unused := [header for header in layout.spare if header not in self.labels]:
@@ -128,6 +138,7 @@ class _Reader:
         studies, arms, outputs, exposures = map(self._names, ("study", "arm", "output", "exposure"))
         if None in studies:
             raise layout.error(studies.index(None), layout.headers["study"], "Name the study on every row.")
+        studies = self._dated(studies)
         if "arm" not in layout.headers:
             arms = self._arms_by_dose(studies)
         named = {study for study, arm in zip(studies, arms, strict=True) if arm is not None}
@@ -138,13 +149,30 @@ class _Reader:
             if arm is None and study in named:
                 raise layout.error(row, layout.headers.get("arm") or layout.headers["dose"], "Fill it in on every row.")
             kind = kinds.get(cell or "")
+            if cell and _DERIVED.fullmatch(cell.lower()):
+                self.derived[cell] = None
+                continue
             if not kind and math.isnan(self.times[row]):
                 problem = "A row needs a time, unless it is an AUC or a Cmax."
                 raise layout.error(row, layout.headers.get("time") or layout.headers["exposure"], problem)
-            grouped[study, arm][None if shared and kind else output, kind].append(row)
+            entry = None if shared and kind else output, kind
+            grouped[study, arm][entry].append(row)
+            self.peers[entry].append(row)
         if len(grouped) > MAX_STUDIES:
             raise InputError(f"{layout.title} has {len(grouped):,} arms, and the limit is {MAX_STUDIES:,}.")
         return grouped
+
+    def _dated(self, studies: list[Any]) -> list[Any]:
+        """One author's papers are told apart by a column of years."""
+        header = next((header for header in self.layout.spare if key_of(header) == "year"), None)
+        cells = self.layout.cells[header] if header else [math.nan] * len(studies)
+        years: dict[str, set[Any]] = defaultdict(set)
+        for study, cell in zip(studies, cells, strict=True):
+            years[study] |= {cell} if isinstance(cell, int | float) and cell > 1900 else set()
+        for row, study in enumerate(studies):
+            if len(years[study]) > 1 and cells[row] not in years[study]:
+                raise self.layout.error(row, str(header), "This name has several years, so give it on every row.")
+        return [f"{s} {as_name(cell)}" if len(years[s]) > 1 else s for s, cell in zip(studies, cells, strict=True)]
 
     def _arms_by_dose(self, studies: list[Any]) -> list[str | None]:
         """With no arm column, each dose and route of a study is an arm."""
@@ -171,6 +199,8 @@ class _Reader:
             return default
         cells = layout.column("time_unit")
         units = {row: as_name(cells[row]) for row in rows if not is_gap(cells[row])}
+        if not (units or default or np.isnan(self.times[rows]).all()):
+            layout.refuse_blank("time_unit", rows[0], range(len(cells)))
         scales = {unit: factor(unit, "h") for unit in set(units.values())}
         if len(set(scales.values())) > 1:
             for row in rows:
@@ -185,12 +215,15 @@ class _Reader:
     ) -> Study | None:
         layout, statistics = self.layout, self.statistics
         dose, clock, notes = read_dosing(layout, arm_rows, self._clock(arm_rows), self.target.get("dose"))
-        if exposure and clock is None and (window := _EXPOSURE.fullmatch(exposure)):
+        window = _EXPOSURE.fullmatch(exposure or "")
+        if window and clock is None:
             clock = TIME_UNITS.get(window["unit"])  # AUC0-30min must not become 30 of the model's hours
         times = np.zeros(len(rows)) if exposure else self.times[rows]
         if "time_unit" in layout.headers:
             cells = layout.column("time_unit")
             times = times * [1 if is_gap(cells[row]) else factor(as_name(cells[row]), clock) for row in rows]
+        if dose and dose.additional and not exposure:
+            self._refuse_restarted_clock(rows, times, clock)
         below = times[statistics.below_limit[rows]]
         concerns = self._flags(rows, times)
         times, columns = statistics.at(rows, times)
@@ -216,7 +249,15 @@ class _Reader:
             wanted = [spelling.get(covariate, covariate) for covariate in self.stated.names]
             population, borrowed = borrow(population, wanted, self.stated)
             estimated += borrowed
-        unit = layout.setting("unit", rows) or self.unit or value_unit(self.target, output)
+        target = {
+            output if output and key.casefold() == output.casefold() else key: x for key, x in self.target.items()
+        }
+        default = window and window["value_unit"] or self.unit or value_unit(target, output)
+        unit = layout.unit("unit", rows, self.peers[output, exposure], default)
+        # The model will say which of these outputs the rows are.
+        units = {} if unit else {key: target[key] for key in named_outputs(target)}
+        if not (unit or units or exposure) and (unit := self._limit_unit(rows)):
+            notes.append(f"values have no unit, and were taken to be in {unit}, like the limit of quantification")
         labels = {header: _label(values[rows[0]]) for header, values in self.labels.items()}
         labels |= {"route": dose.route} if dose and dose.route else {}
         described = {
@@ -231,7 +272,7 @@ class _Reader:
             "labels": {key: value for key, value in labels.items() if value is not None},
             "adjusted": layout.truth("adjusted", rows) or statistics.adjusted[rows].any(),
             "baseline": layout.setting("baseline_time", rows),
-            "units": {"time": clock, "value": unit and as_name(unit), "molar_mass": self.target.get("molar_mass")},
+            "units": units | {"time": clock, "value": unit, "molar_mass": target.get("molar_mass")},
             "notes": notes + estimated,
         }
         if exposure:
@@ -240,7 +281,19 @@ class _Reader:
         else:
             study = Study(name, times=times[kept], **described)
         study = study.replace(concerns=(*study.concerns, *concerns)) if concerns else study
-        return convert_study(study, self.target) if self.target else study
+        return convert_study(study, target) if target else study
+
+    def _refuse_restarted_clock(self, rows: list[int], times: np.ndarray, clock: str | None) -> None:
+        for header, unit in self.other_clocks.items():
+            cells = self.layout.cells[header]
+            for row, time in zip(rows, times * factor(clock or "h", unit), strict=True):
+                if isinstance(cells[row], int | float) and time < cells[row] - 1.1:
+                    problem = "Times count from the first dose, so add the earlier days to them, or ignore this column."
+                    raise self.layout.error(row, header, problem)
+
+    def _limit_unit(self, rows: list[int]) -> str | None:
+        unit = self.layout.setting("lloq_unit", rows) or self.layout.units.get("lloq")
+        return as_name(unit) if unit and self.layout.setting("lloq", rows) else None
 
     def _sizes(self, n: np.ndarray | None, kept: np.ndarray, rows: list[int], arm_rows: list[int]) -> Any:
         """n at each kept time. One that is written once holds for the whole arm."""
@@ -257,10 +310,9 @@ class _Reader:
     def _censoring(self, rows: list[int], unit: str | None) -> dict[str, Any]:
         layout = self.layout
         lloq, value = layout.setting("lloq", rows), layout.setting("blq_value", rows)
-        own = layout.setting("lloq_unit", rows) or layout.units.get("lloq")
-        if isinstance(lloq, float) and own:
-            scale = factor(as_name(own), unit and as_name(unit), self.target.get("molar_mass"))
-            lloq, value = lloq * scale, value * scale if isinstance(value, float) else value
+        if isinstance(lloq, int | float):
+            scale = factor(self._limit_unit(rows), unit, self.target.get("molar_mass"))
+            lloq, value = lloq * scale, value * scale if isinstance(value, int | float) else value
         return {"lloq": lloq or None, "blq_value": value if lloq else None}
 
     def _flags(self, rows: list[int], times: np.ndarray) -> list[str]:
@@ -285,12 +337,12 @@ def _window(text: str, clock: str | None, dose: Dose | None) -> tuple[str, tuple
     found: Any = _EXPOSURE.fullmatch(text)
     start, end = float(found["start"] or 0), found["end"] or "inf"
     interval = dose and dose.interval
-    if interval and found["end"] is None:  # a regimen's exposure is that of its last interval
+    if end == "τ" or interval and found["end"] is None:
         end = "tau"
     if end in ("last", "t") or end == "tau" and not interval or found["unit"] not in ("", *TIME_UNITS):
         raise InputError(f"{text!r} does not say where its window ends. Write it like AUC0-24 or AUCinf.")
     if end == "tau":
-        start = start or (dose.time + (interval or 0) * dose.additional if dose else 0)
+        start = start or usual_window([dose] if dose else [])[0]
         return found["kind"], (start, start + (interval or 0))
     scale = factor(found["unit"] or None, clock)
     return found["kind"], (start * scale, (math.inf if end == "∞" else float(end)) * scale)

@@ -6,8 +6,9 @@ from typing import Any
 
 from admbayes.errors import InputError
 from admbayes.evidence.checks import number
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.dose import Dose, route_of
 from admbayes.evidence.layout import Layout, as_name
+from admbayes.evidence.printed import NUMBER, as_float
 from admbayes.evidence.units import TIME_UNITS, factor, spelt
 
 DOSING_ROLES = ("dose", "dose_unit", "per", "route", "compartment", "dose_time", "duration", "rate", "interval",
@@ -19,7 +20,7 @@ _HOURS_APART = {
     r"qd|od|once (a )?(daily|day)|daily": 24,
     r"qw|once (a )?week(ly)?|weekly": 168,
 }
-_AMOUNT = r"(\d*\.?\d+)"
+_AMOUNT = f"({NUMBER})"
 _CLOCK = "(" + "|".join(sorted(TIME_UNITS, key=len, reverse=True)) + "|w)"
 
 
@@ -52,6 +53,8 @@ def read_dosing(
         raise layout.error(rows[0], layout.headers["dose"], "Give the arm's dose, or 0 for placebo.")
     if as_name(cells["dose"]).lower() in ("placebo", "control", "none"):
         cells["dose"] = 0.0
+    if isinstance(cells["dose"], str):
+        _split_dose_cell(cells)
 
     def quantity(role: str) -> tuple[float | None, str | None]:
         """A cell such as 30 or "30 min", with its own unit or its column's."""
@@ -60,11 +63,14 @@ def read_dosing(
             return cell, layout.units.get(role)
         if not (both := re.fullmatch(rf"{_AMOUNT}\s*([^\W\d][\w/²^ ]*)", as_name(cell))):
             raise layout.error(rows[0], layout.headers[role], "It must be a number, with or without a unit.")
-        return float(both[1]), both[2]
+        return as_float(both[1]), both[2]
 
     clock = _Clock(time_unit)
     amount, unit = quantity("dose")
-    unit = (unit if isinstance(cells["dose"], str) else cells.get("dose_unit") or unit) or dose_unit
+    if amount and not isinstance(cells["dose"], str):
+        unit = layout.unit("dose_unit", rows, range(len(layout.rows)), unit or dose_unit)
+    elif not amount:
+        unit = cells.get("dose_unit") or unit or dose_unit
     timing: dict[str, Any] = {}
     for role, name in ("dose_time", "time"), ("duration", "duration"), ("interval", "interval"):
         value, own = quantity(role)
@@ -87,6 +93,8 @@ def read_dosing(
     if amount and timing.get("interval") and "additional" not in timing and "steady_state" not in timing:
         raise InputError("its dose is repeated, but not for how long. Add a column n_doses or steady_state.")
     route = cells.get("route")
+    if amount and re.search(r"\d", str(route)):
+        raise InputError(f"the route {route!r} holds a number. Give a duration or a regimen in a column of its own.")
     if amount and "inf" in str(route).lower() and not (rate or "duration" in timing):
         raise InputError("its dose is an infusion, but has no duration or rate. Add a duration column.")
     if rate and "duration" in timing and math.isclose(rate * timing["duration"], amount or 0, rel_tol=0.02):
@@ -96,6 +104,22 @@ def read_dosing(
     }
     dose = Dose(amount or 0, rate=rate, unit=unit and str(unit), **given, **(timing if amount else {}))
     return dose, clock.unit, ["times have no unit, and were taken as hours, like the dosing"] * clock.assumed
+
+
+def _split_dose_cell(cells: dict[str, Any]) -> None:
+    """Move the route and the regimen of a cell such as "100 mg IV q12h x 5" to their own places."""
+    text = re.sub(r"\s*/\s*", "/", as_name(cells["dose"]))
+    if not (found := re.fullmatch(rf"{_AMOUNT}\s*([^\W\d].*)", text)):
+        return
+    words = found[2].split()
+    routes = [word for word in words if route_of(word)]
+    words = [word for word in words if word not in routes]
+    frequency = "|".join([*_HOURS_APART, r"q\d.*|x\d*|every|once|twice|single"])
+    unit = words.pop(0) if words and not re.fullmatch(frequency, words[0].lower().replace(".", "")) else None
+    cells["dose"] = f"{found[1]} {unit}" if unit else as_float(found[1])
+    for role, own in ("route", routes), ("regimen", words):
+        if own:  # what disagrees with the column is refused when the two are read together
+            cells[role] = " ".join([*own, as_name(cells.get(role) or "")]).strip()
 
 
 def _agree(timing: dict[str, Any], name: str, value: float) -> None:
@@ -114,7 +138,7 @@ def _read_regimen(regimen: str, timing: dict[str, Any], clock: _Clock) -> None:
         return found
 
     def span(found: re.Match[str]) -> float:
-        return clock(float(found[1]), TIME_UNITS.get(found[2], "week"))
+        return clock(as_float(found[1]), TIME_UNITS.get(found[2], "week"))
 
     rest = re.sub(r"(?<=[a-z])(?=x\d)|(?=×)", " ", rest)
     if every := take(rf"(?:q|every)\s*{_AMOUNT}\s*{_CLOCK}"):

@@ -8,6 +8,7 @@ import numpy as np
 
 from admbayes.errors import InputError
 from admbayes.evidence.layout import Layout, as_name, is_gap, spellings
+from admbayes.evidence.printed import NUMBER, Printed, as_float, printed, split_level, split_spread
 from admbayes.evidence.summaries import CENTRES, ENDS, STATISTICS
 from admbayes.evidence.table import key_of
 
@@ -21,17 +22,13 @@ _KINDS = {spelling: name for name in STATISTICS for spelling in spellings(name)}
     "none": "none",
 }
 _BELOW_LIMIT = re.compile(r"<.*|b[lq][lq]?o?[qd]?|below.*|nd|n\.d\.|not detect.*", re.IGNORECASE)
-_NUMBER = r"[+-]?\d*\.?\d+"
-_MEAN_AND_SPREAD = re.compile(rf"({_NUMBER})\s*(?:(?:±|\+/?-)\s*({_NUMBER})|\(({_NUMBER})\))")
-_PAIR = re.compile(rf"[(\[]?({_NUMBER})\s*(?:[-–;]|to|,\s)\s*({_NUMBER})[)\]]?")
 
 
 def _kind(cell: Any) -> tuple[str | None, float]:
     """The statistic that a type cell names, and the level of a confidence interval."""
-    text = as_name(cell).lower()
-    level = re.search(r"(\d\d(\.\d+)?)\s*%?", text) if re.search(r"ci\b|ci\d|confidence", text) else None
-    key = key_of(text.replace(level[0], "") if level else text)
-    return _KINDS.get(key) or _KINDS.get(re.sub(r"^arith(metic)?", "", key)), float(level[1]) if level else math.nan
+    text, level = split_level(as_name(cell))
+    key = key_of(text)
+    return _KINDS.get(key) or _KINDS.get(re.sub(r"^arith(metic)?", "", key)), level
 
 
 class Statistics:
@@ -50,6 +47,10 @@ class Statistics:
         for name in ("n", *STATISTICS):
             if name in headers and name != typed:
                 self._put(name, headers[name], self._centres(name) if name in CENTRES else layout.column(name))
+        for kind in ENDS.keys() & headers.keys():
+            self._put_ends(kind, headers[kind], [self._ends(kind, row) for row in range(size)])
+        for end in headers.keys() & ENDS["ci"]:
+            self._put_level(headers[end])
         if typed:
             self._scatter(typed, self._centres(typed), "statistic")
         if "spread_type" in headers:
@@ -91,24 +92,43 @@ class Statistics:
     def _centres(self, role: str) -> list[Any]:
         """A column of means, less its BLQ marks and any spread printed in the same cell: 12.3 ± 4.5."""
         layout = self.layout
-        cells, spreads = list(layout.column(role)), [math.nan] * len(layout.rows)
-        kind = _kind(layout.units.get(role) or "")[0]
-        joined = kind in ("sd", "sem")
+        header, cells, parts = layout.headers[role], list(layout.column(role)), [Printed()] * len(layout.rows)
+        kind = split_spread(header)[1]
         for row, cell in enumerate(cells):
             if isinstance(cell, str) and _BELOW_LIMIT.fullmatch(cell):
                 cells[row], self.below_limit[row] = math.nan, True
-            elif isinstance(cell, str) and (both := _MEAN_AND_SPREAD.fullmatch(cell)):
-                if not joined:
-                    raise layout.error(row, layout.headers[role], "Name the column 'mean (sd)' or 'mean (sem)'.")
-                cells[row], spreads[row] = float(both[1]), float(both[2] or both[3])
-        if joined:
-            layout.units[role] = None
-            self._put(str(kind), layout.headers[role], spreads)
+            elif (part := printed(cell)) and not math.isnan(part.centre):
+                if kind is None or (kind in ENDS) != math.isnan(part.spread):
+                    examples = "'mean (sd)', 'mean (sem)', 'mean (95% ci)', 'median (iqr)' or 'median (range)'"
+                    raise layout.error(row, header, f"Say what it holds in the column's name: {examples}.")
+                cells[row], parts[row] = part.centre, part
+        if kind in ENDS:
+            self._put_ends(kind, header, parts)
+        elif kind:
+            self._put(kind, header, [part.spread for part in parts])
         return cells
+
+    def _ends(self, role: str, row: int) -> Printed:
+        """A cell that holds both ends of an interval."""
+        header = self.layout.headers[role]
+        cell = self.layout.cells[header][row]
+        pair = printed(cell) or Printed()
+        if math.isnan(pair.low) and not (is_gap(cell) or self.below_limit[row]):
+            raise self.layout.error(row, header, "Give both ends, as 1.2-3.4 or in two columns.")
+        return pair
+
+    def _put_ends(self, kind: str, header: str, pairs: list[Printed]) -> None:
+        self._put(ENDS[kind][0], header, [pair.low for pair in pairs])
+        self._put(ENDS[kind][1], header, [pair.high for pair in pairs])
+        if kind == "ci":
+            self._put_level(header)
+
+    def _put_level(self, header: str) -> None:
+        self._put("ci_level", header, [split_level(header)[1]] * len(self.layout.rows))
 
     def _put(self, name: str, header: str, cells: list[Any]) -> None:
         if name in ("cv", "geometric_cv", "ci_level"):
-            cells = [float(c[:-1]) if isinstance(c, str) and re.fullmatch(rf"{_NUMBER} ?%", c) else c for c in cells]
+            cells = [as_float(c[:-1]) if isinstance(c, str) and re.fullmatch(rf"{NUMBER} ?%", c) else c for c in cells]
         if name != "n" and self.below_limit.any():
             cells = [math.nan if below else cell for below, cell in zip(self.below_limit, cells, strict=True)]
         values = self.layout.numbers(header, cells)
@@ -135,10 +155,7 @@ class Statistics:
         for row, cell in enumerate(cells):
             kind, level = kinds.get(types[row], (default if role != "spread" else "none", math.nan))
             if kind in ENDS:
-                pair = _PAIR.fullmatch(cell) if isinstance(cell, str) else None
-                if not pair and not is_gap(cell):
-                    raise layout.error(row, layout.headers[role], "Give both ends, as 1.2-3.4 or in lower and upper.")
-                ends = (float(pair[1]), float(pair[2])) if pair else (lower[row], upper[row])
+                ends = (lower[row], upper[row]) if is_gap(cell) else self._ends(role, row)[2:]
                 for name, value in zip((*ENDS[kind], "ci_level"), (*ends, level), strict=True):
                     move(name, row, value)
             elif is_gap(cell):

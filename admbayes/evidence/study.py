@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 import numpy as np
 
 from admbayes.errors import InputError, unknown
-from admbayes.evidence.checks import MAX_TIMES, finite_or_none, interval, listed, number, vector
+from admbayes.evidence.checks import MAX_TIMES, by_name, finite_or_none, flag, interval, listed, names, number, vector
 from admbayes.evidence.dose import Dose, as_doses
 from admbayes.evidence.population import Population, as_population, covariate_value
 from admbayes.evidence.summaries import to_moments
@@ -21,6 +21,11 @@ if TYPE_CHECKING:
     from admbayes.evidence.published import PublishedModel
 
 _ROWS = ("times", "n", "mean", "sd", "mean_se")
+_UNIT_KEYS = {
+    **{key: key for key in ("time", "dose", "value", "molar_mass")},
+    **dict.fromkeys(("conc", "concentration", "mean", "output"), "value"),
+    "dosing": "dose",
+}
 _BLQ_RULES = {"zero": 0.0, "half": 0.5, "lloq/2": 0.5, "loq/2": 0.5, "lloq": 1.0, "loq": 1.0}
 
 
@@ -31,6 +36,24 @@ class Exposure(NamedTuple):
     start: float
     end: float
     times: tuple[float, ...]
+
+
+def unit_keys(units: Any) -> dict[str, Any]:
+    """Units by "time", "dose", "value" and "molar_mass", however those are spelt. Any other key names an output."""
+    given = by_name(units, "units", "{'time': 'h', 'value': 'ng/mL'}")
+    return {_UNIT_KEYS.get(str(key).lower(), str(key)): _plain(unit) for key, unit in given.items() if unit}
+
+
+def named_outputs(units: Mapping[str, Any]) -> list[str]:
+    return [key for key in units if key not in _UNIT_KEYS]
+
+
+def usual_window(doses: Sequence[Dose]) -> tuple[float, float]:
+    """What a paper's exposure covers unless it says otherwise: a regimen's last interval, or else all time."""
+    if not doses or not (last := doses[-1]).interval:
+        return 0.0, math.inf
+    start = last.time + last.interval * last.additional
+    return start, start + last.interval
 
 
 @contextmanager
@@ -104,6 +127,7 @@ class Study:
     ) -> None:
         self._describe(name, arm, n, times, output, dose, population, at, labels, occasions, units)
         with naming(self.place):
+            adjusted = flag(adjusted, "adjusted")
             if denominator not in ("n", "n-1"):
                 raise unknown("denominator", denominator, ("n-1", "n"))
             reported = {"mean": mean, "sd": sd, "sem": sem, **summaries}
@@ -126,7 +150,7 @@ class Study:
                 if cov is not None:
                     raise InputError("adjusted means say nothing of the subjects' covariance. Give sem, not cov.")
                 state["mean_se"], sd, converted = sd / np.sqrt(self.n), np.full(sd.size, np.nan), []
-            state.update(mean=mean, sd=sd, cov=cov, adjusted=bool(adjusted), **_censoring(lloq, blq_value))
+            state.update(mean=mean, sd=sd, cov=cov, adjusted=adjusted, **_censoring(lloq, blq_value))
             state.update(notes=(*notes, *converted), concerns=tuple(concerns))
             state["baseline"] = None if baseline is None else _baseline(baseline)
             self._sort()
@@ -140,16 +164,17 @@ class Study:
 
     @classmethod
     def from_exposure(
-        cls, name: str, kind: str, *, window: Any = (0, math.inf), sampling_times: Any = (), **study: Any
+        cls, name: str, kind: str, *, window: Any = None, sampling_times: Any = (), **study: Any
     ) -> Study:
         """A published "auc" or "cmax" over `window`, with `n`, `dose` and one summary, as for any study.
 
+        The window defaults to the last interval of a repeated dose, and otherwise to all time.
         Give the `sampling_times` if the paper's value comes from those samples, not from the whole curve.
         """
         with naming(f"Study {name!r}"):
             if str(kind).lower() not in ("auc", "cmax"):
                 raise unknown("exposure", kind, ("auc", "cmax"))
-            start, end = interval(window, "the window")
+            start, end = interval(usual_window(as_doses(study.get("dose"))) if window is None else window, "the window")
             sampled = sorted({number(time, "a sampling time") for time in vector(sampling_times, "sampling_times")})
             if sampled and sum(start <= time <= end for time in sampled) < 1 + (kind.lower() == "auc"):
                 raise InputError(f"too few of its sampling times lie in the window from {start:g} to {end:g}.")
@@ -170,18 +195,21 @@ class Study:
             n = vector(n, "n", times.size, repeat=True)
             if not (n >= 1).all():
                 raise InputError(f"n is {n[~(n >= 1)][0]:g} at time {times[~(n >= 1)][0]:g}. It must be at least 1.")
-            outputs = (output,) * times.size if output is None or isinstance(output, str) else tuple(map(str, output))
+            outputs = (output,) * times.size if output is None or isinstance(output, str) else names(output)
             if len(outputs) != times.size:
                 raise InputError(f"output has {len(outputs)} names for {times.size} times. Give one, or one for each.")
             population = as_population(population)
             margins = population.margins if population else {}
-            at = {str(key): covariate_value(key, value, margins.get(key)) for key, value in (at or {}).items()}
+            at = by_name(at, "at", "{'WT': 70}")
+            at = {str(key): covariate_value(key, value, margins.get(key)) for key, value in at.items()}
             if at and population:
                 population.given(at)  # refuses a value that no subject can have
             state.update(times=times, n=n, outputs=outputs, doses=as_doses(dose), population=population, at=at)
-            state["labels"] = {str(key): _plain(value) for key, value in (labels or {}).items()}
-            state["occasions"] = tuple(sorted({number(time, "an occasion's start") for time in occasions}))
-            state["units"] = {str(key): _plain(unit) for key, unit in (units or {}).items() if unit}
+            labels = by_name(labels, "labels", "{'food': 'fed'}")
+            state["labels"] = {str(key): _plain(value) for key, value in labels.items()}
+            starts = () if occasions is None else vector(occasions, "occasions")
+            state["occasions"] = tuple(sorted({number(time, "an occasion's start") for time in starts}))
+            state["units"] = unit_keys(units)
             if unit := state["units"].pop("dose", None):
                 state["doses"] = tuple(each if each.unit else replace(each, unit=unit) for each in self.doses)
             state.update(cov=None, mean_se=None, exposure=None, baseline=None, lloq=None, blq_value=None)

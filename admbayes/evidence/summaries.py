@@ -78,6 +78,13 @@ def _columns(place: str, times: np.ndarray, reported: Mapping[str, Any]) -> dict
             raise InputError(f"{place}: {low} is above {high} at time {times[bad][0]:g}. Swap or correct them.")
         if (low in given) != (high in given):
             raise InputError(f"{place}: {low} and {high} go together, and only one is given.")
+    for centre in given.keys() & CENTRES[:2] if "ci_lower" in given else ():
+        alone = np.isnan(given["mean"]) if centre != "mean" and "mean" in given else True
+        outside = (given[centre] < given["ci_lower"]) | (given[centre] > given["ci_upper"])
+        for time in times[outside & alone][:1]:
+            raise InputError(
+                f"{place}: the {centre} lies outside its confidence interval at time {time:g}. Correct it."
+            )
     return given
 
 

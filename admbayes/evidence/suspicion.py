@@ -1,5 +1,6 @@
 """Signs that a table was extracted wrongly. Each check yields a study's position and what looks wrong with it."""
 
+import bisect
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 
@@ -7,6 +8,7 @@ import numpy as np
 from scipy.special import chdtr
 
 from admbayes.evidence.checks import listed
+from admbayes.evidence.dose import Dose
 from admbayes.evidence.routes import central_compartment
 from admbayes.evidence.study import Study
 from admbayes.model.expression import ZERO, substitute, symbol, symbols
@@ -68,6 +70,7 @@ def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]
         )
     if study.output in concentrations and not study.doses:
         yield f"it has no dose, so the model predicts zero for {study.output}. Give the dose"
+    yield from _doubtful_regimen(study)
     compartments = {compartment.name: compartment for compartment in structure.compartments}
     for dose in study.doses:
         if not compartments:
@@ -78,9 +81,42 @@ def _alone(study: Study, structure: Structure, concentrations: Mapping[str, str]
             yield f"its {dose.route} dose goes straight into {target.name}, because the model has no depot"
         if dose.additional and not study.exposure and study.times.max() <= dose.time + (dose.interval or 0):
             yield "every time precedes the second dose. Times count from the first dose, not from the last"
-        single = len(study.doses) == 1 and not dose.additional
-        if single and instant and target.lag is ZERO and concentrations.get(study.output) == target.name:
-            yield from _rising_bolus(study, dose.time)
+        if instant and target.lag is ZERO and concentrations.get(study.output) == target.name and not study.exposure:
+            yield from _troughs_at_boluses(study, dose)
+            if len(study.doses) == 1 and not dose.additional:
+                yield from _rising_bolus(study, dose.time)
+
+
+def _doubtful_regimen(study: Study) -> Iterator[str]:
+    for i, dose in enumerate(study.doses):
+        if not (dose.interval and dose.amount):
+            continue
+        second = dose.time + dose.interval
+        if dose.steady_state:
+            earlier = (x for x in study.doses[:i] if x.amount and x.compartment == dose.compartment)
+            # Steady-state doses within one interval are one regimen, such as a morning and an evening dose.
+            if any(x.time < dose.time and (not x.steady_state or x.time <= dose.time - dose.interval) for x in earlier):
+                yield (
+                    f"the steady-state dose at time {dose.time:g} has been given for ever, so it adds to the earlier"
+                    " doses. List the real doses with additional=, or give each period its own arm"
+                )
+        elif not dose.additional and len(study.doses) == 1 and study.times.max() > second:
+            yield "its dose has an interval, but is given only once. Give the number of doses, or steady_state"
+        elif dose.additional and study.exposure and study.exposure.end <= second:
+            yield f"its {study.exposure.kind.upper()} ends before the second dose. Windows count from the first dose"
+
+
+def _troughs_at_boluses(study: Study, dose: Dose) -> Iterator[str]:
+    """A row at the time of a bolus is taken just after it, where a paper's sample is usually just before."""
+    given = dose.time + (dose.interval or 0) * np.arange(dose.additional + 1)
+    given = given if dose.steady_state else given[given > study.doses[0].time]
+    at_dose = np.isclose(study.times[:, None], given).any(axis=1) & (study.mean > 0)
+    is_peak = np.append(study.mean[:-1] > study.mean[1:], False)
+    if (troughs := at_dose & ~is_peak).any():
+        yield (
+            f"the rows at times {listed(study.times[troughs])} are taken as just after a bolus, but look like troughs."
+            " If they are, enter them a moment earlier, such as 11.99 for 12"
+        )
 
 
 def _rising_sizes(profiles: Mapping[int, Study]) -> Findings:
@@ -143,21 +179,30 @@ def _mislabelled_spreads(group: Mapping[int, Study], relative: bool, concentrati
         usual_at = {time: _median(sds) if len(sds) > 2 else np.nan for time, sds in by_time.items()}
         spreads = {i: sd / [usual_at[time] for time in group[i].times.tolist()] for i, sd in spreads.items()}
     levels = {i: _median(spread[spread > 0].tolist()) for i, spread in spreads.items() if (spread > 0).any()}
-    usual = _median(levels.values()) if len(levels) > 2 else max(levels.values(), default=np.nan)
+    # A paper mislabels all its arms alike, so it counts once, and is no yardstick for itself.
+    papers = _grouped({i: group[i] for i in levels}, lambda study: study.name)
+    by_paper = {name: _median(levels[i] for i in arms) for name, arms in papers.items()}
+    ordered = sorted(by_paper.values())
     for i, level in levels.items():
+        usual = _median_without(ordered, by_paper[group[i].name]) if len(papers) > 1 else _median(levels.values())
         n, ratio = float(group[i].n.max()), level / usual
         size = f"its SDs are {level:.0%} of the mean" if relative else f"its SDs are {level:.0%} of the usual"
         size += f", against {usual:.0%} in other studies" if relative and ratio != 1 else ""
-        too_small = ratio < min(0.6 if len(levels) > 2 else 0.4, n**-0.25)
+        too_small = ratio < min(0.6 if len(papers) > 2 else 0.5, n**-0.25)
         if n >= 4 and (too_small or relative and concentration and level < _LOWEST_CONCENTRATION_CV):
             yield i, f"{size}, so they may be SEMs labelled as SDs. Check the paper, and enter a SEM as sem"
-        elif ratio > max(3, n**0.25):
+        elif ratio > max(3, n**0.25) and len(papers) != 2:
             yield i, f"{size}, so an SD may have been entered as a SEM. Check the paper"
 
 
 def _median(values: Iterable[float]) -> float:
     ordered = sorted(values)
     return (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+
+
+def _median_without(ordered: Sequence[float], value: float) -> float:
+    skipped, size = bisect.bisect_left(ordered, value), len(ordered) - 1
+    return sum(ordered[i + (i >= skipped)] for i in (size // 2, (size - 1) // 2)) / 2
 
 
 def _pooled_errors(group: Mapping[int, Study]) -> Findings:

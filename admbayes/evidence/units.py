@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from admbayes.errors import InputError
 from admbayes.evidence.checks import number
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.dose import Dose, split_unit
 from admbayes.evidence.study import Study
 
 _SPELLINGS = {
@@ -36,7 +37,8 @@ _TERM = r"\(?[A-Za-z%]{1,20}(\^-?\d)?\)?"  # Pint evaluates arithmetic, so it is
 @functools.lru_cache(1_000)
 def spelt(unit: str) -> str:
     """One spelling for the ways in which a unit is typed."""
-    text = re.sub(r"[µμ]", "u", str(unit).strip()).replace("**", "^").replace("²", "^2")
+    text = unicodedata.normalize("NFKC", str(unit).strip()).replace("μ", "u").replace("\u2212", "-").replace("**", "^")
+    text = re.sub(r"(?<=\w)\s+\([^()]*\)$", "", text)  # a remark: ng/mL (plasma)
     text = re.sub(r"\s*/\s*|\s+per\s+", "/", text)
     text = re.sub(r"\s*[·⋅×*.]\s*|\s+(x\s+)?", "*", text)
     text = re.sub(r"(?<=[A-Za-z])(-?\d)", r"^\1", text)
@@ -64,7 +66,8 @@ def factor(source: str | None, target: str | None, molar_mass: float | None = No
         if (ratio * _quantity("g/mol") ** power).dimensionless:
             if power and molar_mass is None:
                 raise InputError(
-                    f"converting {source} to {target} needs the molar mass. Give units={{'molar_mass': ...}}, in g/mol."
+                    f"converting {source} to {target} needs the molar mass. Give units={{'molar_mass': ...}}, in g/mol,"
+                    " or molar_mass= for a published model."
                 )
             mass = number(molar_mass, "molar_mass", above=0) if power else 1
             return float(f"{(ratio * (mass * _quantity('g/mol')) ** power).m_as(''):.14g}")
@@ -88,6 +91,7 @@ def value_unit(units: Mapping[str, Any], output: str | None) -> str | None:
 
 def convert_dose(dose: Dose, unit: str | None, clock: float = 1.0, molar_mass: float | None = None) -> Dose:
     """`dose` with its amount in `unit`, and its times multiplied by `clock`."""
+    unit = unit and split_unit(unit)[0]
     scale = factor(dose.unit, unit, molar_mass)
     if scale == clock == 1:
         return dose
@@ -120,7 +124,7 @@ def convert_study(study: Study, target: Mapping[str, Any]) -> Study:
     doses = tuple(convert_dose(dose, target.get("dose"), clock, mass) for dose in study.doses)
     if doses != study.doses:
         changes = {(old.unit, new.unit) for old, new in zip(study.doses, doses, strict=True) if old.unit != new.unit}
-        notes += [f"doses were converted from {old} to {new}" for old, new in changes if spelt(old) != spelt(new)]
+        notes += [f"doses were converted from {old} to {new}" for old, new in changes if factor(old, new, mass) != 1]
         fields["doses"] = doses
 
     scales = {}

@@ -48,6 +48,12 @@ class Trial:
     rows: Columns
     covariance: Floats | None = None  # of the contrasts
 
+    @property
+    def is_uniform(self) -> bool:
+        """Whether no one had an event, or everyone did."""
+        everyone = self.family == "binomial" and np.array_equal(self.observed, self.size)
+        return everyone or (self.family in ("binomial", "poisson") and not self.observed.any())
+
 
 def _optional_n(rows: Columns) -> Floats:
     return rows.numbers("n", blanks=True, positive=True) if rows.filled("n") else np.full(len(rows), np.nan)

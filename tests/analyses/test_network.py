@@ -197,6 +197,22 @@ def test_events_in_everyone_or_no_one_give_a_finite_deviance(share, method):
     assert 0 <= deviance.residual_deviance < deviance.data_points
 
 
+@pytest.mark.parametrize("events", [0, 40])
+def test_ml_is_unmoved_by_a_study_with_events_in_no_one_or_everyone(events):
+    extra = pd.DataFrame({"study": 99, "treatment": ["no_contact", "self_help"], "events": events, "n": 40})
+    fit, without = (adm.Network(x, reference="no_contact").fit("ml") for x in (pd.concat([SMOKING, extra]), SMOKING))
+    np.testing.assert_allclose(fit.summary(), without.summary(), rtol=1e-3)
+    assert fit.objective == pytest.approx(without.objective, abs=1e-5)
+    assert not fit.warnings and not fit.prior_driven
+
+
+def test_a_narrow_prior_on_an_intercept_is_on_the_reference_arm():
+    data = pd.DataFrame({"study": 1, "treatment": ["A", "B"], "mean": [0.0, 3.0], "se": 1.0})
+    priors = {"intercept": Prior("Normal", mu=1, sigma=0.01), "d": Prior("Normal", mu=0, sigma=0.01)}
+    network = adm.Network(data, reference="A").with_priors(priors)
+    assert network.fit("map", seed=1).predict().estimate["A"] == pytest.approx(1, abs=0.001)
+
+
 def test_unrelated_effects_and_node_splitting_find_a_planted_inconsistency():
     rows = [
         (f"{first}{second}{k}", treatment, mean, 0.1)

@@ -16,7 +16,7 @@ from admbayes.analyses.network.covariates import Covariates, read_populations, r
 from admbayes.analyses.network.fit import NetworkFit, network_figure, split_row
 from admbayes.analyses.network.layout import Layout, Structure, kind_of
 from admbayes.analyses.network.links import choose_link
-from admbayes.analyses.network.parameters import default_parameters
+from admbayes.analyses.network.parameters import are_vague, default_parameters, pinned
 from admbayes.errors import InputError, unknown
 from admbayes.evidence import trials as evidence
 from admbayes.evidence.columns import Columns, as_text, frame_from_dict, frame_to_dict, read_columns
@@ -120,14 +120,26 @@ class Network(MetaAnalysis):
         self.layout = Layout(self.trials, self.covariates, self.structure)
         self._set_priors(priors)
 
-    def _fit(self, settings: Settings) -> Fit:
-        # A mode holds each intercept at its best value, which shrinks tau badly unless the random effects are
-        # orthogonal to it. Centring them within each study makes them so, and changes no comparison of arms.
-        centred = self.structure.random and settings.method != "nuts"
+    def _set_priors(self, priors: Mapping[str, Any] | None) -> None:
+        super()._set_priors(priors)
+        # Random effects that are centred within each study are orthogonal to its intercept. Otherwise the two make a
+        # funnel for the sampler, and a mode shrinks tau badly. Only a narrow prior on an intercept can tell.
+        given = [prior for name, prior in self._user_priors.items() if kind_of(name) == "intercept"]
+        centred = self.structure.flat or not self.structure.random or are_vague(given, self.trials, self.structure)
         if centred != self.structure.centred:
-            return self._changed(centred=centred)._fit(settings)
+            self.structure = replace(self.structure, centred=centred)
+            self.layout, self._problems = Layout(self.layout.trials, self.covariates, self.structure), {}
+
+    def _fit(self, settings: Settings) -> Fit:
+        flat = settings.method == "ml"
+        if (flat and not self.structure.centred) or (self.structure.flat and not flat):
+            return self._changed(flat=flat)._fit(settings)
         self._check_identified(settings.method)
         return super()._fit(settings)
+
+    def _apply_priors(self, problem: Problem, method: str) -> Problem:
+        problem = super()._apply_priors(problem, method)
+        return replace(problem, parameters=pinned(problem.parameters, self.trials)) if method == "ml" else problem
 
     def _check_identified(self, method: str) -> None:
         """A covariate's coefficient needs data that vary in it, unless the user's own prior is to decide it."""
@@ -237,7 +249,7 @@ class Network(MetaAnalysis):
             "changes": {
                 "omitted": self._omitted,
                 "consistent": self.structure.consistent,
-                "centred": self.structure.centred,
+                "flat": self.structure.flat,
                 "split": self.structure.split,
             },
         }

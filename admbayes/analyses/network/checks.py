@@ -53,7 +53,7 @@ def network_deviance(layout: Layout, values: Floats, mode: Floats | None = None)
     else:
         at_mode, steps = _averages(layout, mode[None]), _STEP * (values - mode)
         averages = at_mode + (_averages(layout, mode + np.vstack([steps, -steps])) - at_mode) / _STEP**2
-        fitted = at_mode[0]
+        fitted, averages[1] = at_mode[0], averages[1].clip(0)  # The small steps magnify rounding.
     columns = averages[1:]
 
     rows, blocks, start = [], [], 0

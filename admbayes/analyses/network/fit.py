@@ -1,5 +1,6 @@
 """A fitted network."""
 
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -61,6 +62,10 @@ class NetworkFit(MetaFit):
     """`population` is a Population, a mapping of covariate values or a DataFrame of subjects, in every method."""
 
     panels = {"network": lambda fit: network_figure(fit.analysis), "forest": _forest, "ranks": _ranks, **MetaFit.panels}
+
+    @cached_property
+    def prior_driven(self) -> list[str]:
+        return [] if self.method == "ml" else super().prior_driven  # Under "ml", a pinned intercept is no prior belief.
 
     def _outcomes(self, values: Floats) -> Outcomes:
         return Outcomes(self.analysis.layout, self.analysis.covariates, values)

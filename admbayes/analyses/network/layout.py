@@ -36,7 +36,8 @@ class Structure:
     classes: Mapping[str, str]  # the treatments of a class share their interactions; "" is everyone's class
     consistent: bool = True
     split: tuple[str, str] | None = None
-    centred: bool = False  # each intercept takes in its study's mean random effect
+    centred: bool = True  # each intercept takes in its study's mean random effect
+    flat: bool = False  # laid out for "ml", whatever the priors
 
     def interaction(self, term: str, treatment: str) -> str | None:
         """The name of the parameter by which `term` modifies `treatment`'s effect."""
@@ -172,7 +173,7 @@ class Layout:
     def reference_level(self, values: Floats, study: str) -> Floats:
         """A study's linear predictor on the reference, at the covariates' centre."""
         level = values[:, self.place[f"intercept[{study}]"]]
-        if not self.structure.centred:
+        if not (self.structure.random and self.structure.centred):
             return level
         index = [trial.name for trial in self.trials].index(study)
         mixture, width = _mixture(self.trials[index], self.structure), self.active.shape[1]

@@ -1,6 +1,7 @@
 """A network's parameters, with default priors and starts that follow the outcome's scale."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,8 @@ from admbayes.errors import InputError
 from admbayes.evidence.trials import Trial
 from admbayes.inference.priors import Prior
 from admbayes.inference.problem import Parameter
+
+_FAR = 25.0  # on the link's scale: a move that leaves no expected events, or no expected survivors
 
 
 def _level(trial: Trial, structure: Structure) -> float:
@@ -45,6 +48,12 @@ def _large_effect(trials: Sequence[Trial], structure: Structure) -> float:
     return float(max(np.median([_subject_sd(trial) for trial in trials]), *differences))
 
 
+def are_vague(priors: Sequence[Prior], trials: Sequence[Trial], structure: Structure) -> bool:
+    """Whether these priors on intercepts are all but flat over any shift that a random effect could make."""
+    widths = [np.ptp(prior.quantile(np.array([0.15, 0.85]))) for prior in set(priors) if not prior.flat]
+    return not widths or bool(min(widths) >= 4 * _large_effect(trials, structure))
+
+
 def default_parameters(
     names: Sequence[str], trials: Sequence[Trial], covariates: Covariates, structure: Structure
 ) -> tuple[Parameter, ...]:
@@ -71,3 +80,15 @@ def default_parameters(
         return Parameter(name, 0.0, Prior("Normal", mu=0, sigma=sigma), scale=large / 4 / unit)
 
     return tuple(map(parameter, names))
+
+
+def pinned(parameters: Sequence[Parameter], trials: Sequence[Trial]) -> tuple[Parameter, ...]:
+    """For "ml". With events in no one or in everyone, a study's best intercept is infinite, and the study says nothing
+    of the rest. Holding it far out, by a density whose peak is 1, gives that limit and keeps the standard errors."""
+    sides = {f"intercept[{trial.name}]": 1 if trial.observed.any() else -1 for trial in trials if trial.is_uniform}
+
+    def held(parameter: Parameter) -> Parameter:
+        place = parameter.start + sides[parameter.name] * _FAR
+        return replace(parameter, start=place, prior=Prior("Normal", mu=place, sigma=(2 * np.pi) ** -0.5))
+
+    return tuple(held(parameter) if parameter.name in sides else parameter for parameter in parameters)

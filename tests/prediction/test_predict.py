@@ -42,7 +42,7 @@ def renal():
         )
         for x in (45, 95)
     ]
-    return adm.Analysis(RENAL, studies).fit("ml")
+    return adm.Analysis(RENAL, studies).fit("ml", seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def emax():
         )
         for k, placebo in enumerate([-0.6, -0.1, 0.1])
     ]
-    return adm.Analysis(EMAX, studies, between={"placebo": "free"}).fit("ml")
+    return adm.Analysis(EMAX, studies, between={"placebo": "free"}).fit("ml", seed=1)
 
 
 def test_the_profile_is_the_closed_form(renal):
@@ -171,6 +171,57 @@ def test_the_chance_of_a_target_is_the_closed_form(fit, draws):
     assert fit.find_dose(adm.Target("auc", lower=20, upper=21), doses=doses, draws=50).dose is None
 
 
+def test_the_chance_of_a_target_includes_the_spread_of_a_covariate(renal):
+    x, population = renal.summary()["estimate"], {"CRCL": adm.LogNormal(median=90, sdlog=0.6)}
+    table = renal.find_dose(adm.Target("auc", lower=14), doses=[100], population=population, draws=64).table
+    spread = np.sqrt(x["V(eta.cl)"] + (0.6 * x["b"]) ** 2)
+    assert table["probability"].item() == pytest.approx(norm.sf(np.log(0.14), -x["tcl"], spread), abs=0.015)
+
+
+def test_regimens_with_different_intervals(renal):
+    def steady(amount, interval, **more):
+        return adm.Dose(amount, interval=interval, steady_state=True, **more)
+
+    def auc(dose, **more):
+        return renal.predict(dose=dose, statistic="auc", draws=4, **more)["estimate"].item()
+
+    assert auc([steady(100, 24), steady(50, 24, time=8)]) == pytest.approx(auc(150), rel=1e-4)
+    assert auc(steady(75, 12, additional=1), window=(0, 24)) == pytest.approx(auc(150), rel=1e-4)
+    with pytest.warns(adm.AdmbayesWarning, match="no dose is given at time 12"):
+        auc(steady(75, 12), window=(0, 24))
+    assert renal.match_dose(steady(75, 12), dose=steady(100, 24))["estimate"].item() == pytest.approx(150, rel=1e-4)
+    with pytest.raises(adm.InputError, match="different intervals"):
+        renal.find_dose(adm.Target("auc", lower=10), doses=[steady(75, 12), steady(150, 24)])
+
+
+def test_a_subject_is_their_own_control_when_only_one_dose_is_by_size(renal):
+    asked = {"dose": adm.Dose(50, per="BSA"), "reference": 100, "at": {"BSA": 2}, "times": [4], "draws": 20}
+    assert renal.predict(**asked, level="subject", residual=False)["sd"].item() < 1e-9
+
+
+def test_a_baseline_has_no_change_of_its_own(renal):
+    sds = renal.predict(dose=100, times=[2, 8], baseline=2, statistic="sd", draws=4)["estimate"]
+    assert sds[2] == 0 < sds[8]
+
+
+def test_an_auc_with_no_limit_is_refused(emax):
+    with pytest.raises(adm.InputError, match="does not return to zero"):
+        emax.predict(dose=50, statistic="auc")
+
+
+def test_subjects_with_no_steady_state_do_not_swamp_the_mean():
+    model = adm.library_model("michaelis_menten")
+    study = adm.simulate_study(model, "A", n=5000, times=TIMES, dose={"low": 100, "high": 800}, exact=True)
+    fit = adm.Analysis(model, study).fit("ml", seed=1)
+
+    def auc(amount, **regimen):
+        return fit.predict(dose=adm.Dose(amount, interval=12, **regimen), statistic="auc", draws=10)["estimate"].item()
+
+    assert auc(60, steady_state=True) == pytest.approx(auc(60, additional=30), rel=0.01)
+    with pytest.raises(adm.InputError, match="never reach a steady state"):
+        auc(200, steady_state=True)
+
+
 def test_the_chance_for_the_population_mean(fit, draws):
     choice = fit.find_dose(adm.Target("auc", lower=20), doses=[100], level="population", draws=2000)
     expected = np.mean(100 * np.exp(draws["omega"] ** 2 / 2 - draws["tcl"]) > 20)
@@ -189,7 +240,8 @@ def test_the_matching_dose_is_the_ratio_of_clearances(renal):
     row = renal.match_dose(100, at={"CRCL": 45}, reference_at={"CRCL": 90}).iloc[0]
     b = renal.reported(renal.value_draws(1000))["b"]
     assert row["estimate"] == pytest.approx(100 * 0.5 ** renal.summary().loc["b", "estimate"], rel=1e-5)
-    np.testing.assert_allclose(row[["lower", "upper"]], np.quantile(100 * 0.5**b, [0.025, 0.975]), rtol=1e-3)
+    ends = np.quantile(100 * 0.5**b, [0.025, 0.975], method="inverted_cdf")
+    np.testing.assert_allclose(row[["lower", "upper"]], ends, rtol=1e-3)
 
 
 def test_a_matching_dose_under_saturation(emax):

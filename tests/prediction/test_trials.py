@@ -49,6 +49,11 @@ def test_a_seed_repeats_and_the_global_stream_is_untouched():
     assert (np.random.get_state()[1] == before).all()
 
 
+def test_arms_of_different_sizes():
+    arms = adm.simulate_study(MODEL, "A", n={"b": 20, "a": 10}, times=[2], dose={"a": 50, "b": 100}, seed=1)
+    assert {study.arm: study.n.item() for study in arms} == {"a": 10, "b": 20}
+
+
 def test_means_only_and_change_from_baseline():
     study = adm.simulate_study(MODEL, "a", n=20_000, spread=None, baseline=0.5, seed=1, **DESIGN)
     mean = iv_moments(100, TIMES)[0]

@@ -12,11 +12,13 @@ import pandas as pd
 from admbayes.analyses.base import whole_number
 from admbayes.analyses.prediction.extrapolation import amount_of
 from admbayes.analyses.prediction.predict import Prediction
-from admbayes.analyses.prediction.scenario import EXPOSURES, LEVELS, MOST_DRAWS, Scenario, exposure_series
+from admbayes.analyses.prediction.scenario import LEVELS, MOST_DRAWS, Scenario
+from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series, last_interval
 from admbayes.errors import InputError, unknown
-from admbayes.evidence.checks import interval, number
+from admbayes.evidence.checks import interval, listed, number
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.prepare import resolve_output
+from admbayes.integration.nodes import node_set
 from admbayes.integration.rules import Sobol
 from admbayes.kernels.native import Floats
 from admbayes.moments.design import Series
@@ -111,7 +113,8 @@ def _shares(arm: Arm, values: Floats, limits: Floats) -> Floats:
     """For each draw: the shares of subjects inside all the limits, under one, and over one."""
     shares, simulator = [], None
     for index, batch in enumerate(np.array_split(values, max(min(_SETS, len(values)), len(values) // 100))):
-        subjects = arm.nodes(Sobol(_SUBJECTS, index % _SETS))
+        # Not `arm.nodes`, which may leave a covariate's spread to a random effect: the simulator takes them as given.
+        subjects = node_set(Sobol(_SUBJECTS, index % _SETS), arm.etas, arm.design.population, arm.covariates)
         simulator = simulator or Simulator(arm, 0, len(subjects.weights))
         exposures = simulator.predicted(batch, subjects)
         shares.append(np.einsum("dsk,s->dk", _verdicts(exposures, limits), subjects.weights))
@@ -120,7 +123,7 @@ def _shares(arm: Arm, values: Floats, limits: Floats) -> Floats:
 
 def _verdicts(exposures: Floats, limits: Floats) -> Floats:
     under, over = (exposures < limits[0]).any(axis=-1), (exposures > limits[1]).any(axis=-1)
-    solved = np.isfinite(exposures).all(axis=-1, keepdims=True)
+    solved = ~np.isnan(exposures).any(axis=-1, keepdims=True)
     return np.where(solved, np.stack([~under & ~over, under, over], axis=-1), np.nan)
 
 
@@ -148,10 +151,19 @@ def find_dose(
     values = scenario.fit.value_draws(whole_number("draws", draws, 4, MOST_DRAWS))
     values = scenario.typical(values) if level == "population" else scenario.new(values)
 
+    regimens = [scenario.doses(each) for each in candidates]
+    lengths = {round(end - start, 9) for start, end in filter(None, map(last_interval, regimens))}
+    if len(lengths) > 1 and any(each.kind == "auc" and each.window is None for each in targets):
+        raise InputError(
+            f"The regimens have different intervals ({listed(sorted(lengths))}), so their AUCs over one interval cannot"
+            " share a target. Give the target a window, and each Dose enough `additional` ones to fill it."
+        )
+
     rows, arms = [], []
-    for regimen in map(scenario.doses, candidates):
+    for regimen in regimens:
         series = [each.series(name, regimen) for each, name in zip(targets, outputs, strict=True)]
         arms.append(arm := scenario.arm(regimen, series, flag=False))
+        scenario.check_windows(arm)
         subjects = level == "subject"
         shares = _shares(arm, values, limits) if subjects else _verdicts(scenario.moments(arm, values).mean, limits)
         shares = shares[scenario.solved(shares)]

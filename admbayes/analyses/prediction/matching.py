@@ -11,7 +11,8 @@ import pandas as pd
 from admbayes.analyses.base import whole_number
 from admbayes.analyses.fit import COLUMNS
 from admbayes.analyses.prediction.predict import Prediction
-from admbayes.analyses.prediction.scenario import EXPOSURES, MOST_DRAWS, Scenario, exposure_series
+from admbayes.analyses.prediction.scenario import MOST_DRAWS, Scenario
+from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series, last_interval
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.prepare import resolve_output
@@ -65,7 +66,13 @@ def match_dose(
     series, their_series = ([exposure_series(kind, output, window, doses)] for doses in (ours, theirs))
     drawn = fit.value_draws(whole_number("draws", draws, 4, MOST_DRAWS))
     values = scenario.typical(np.vstack([fit.point_values, drawn]))
-    wanted = standard.moments(standard.arm(theirs, their_series), values).mean[:, 0]
+    standard_arm = standard.arm(theirs, their_series)
+    standard.check_windows(standard_arm)
+    wanted = standard.moments(standard_arm, values).mean[:, 0]
+    standard.solved(wanted[:1])
+    if kind == "auc" and window is None and (own := last_interval(ours)) and (other := last_interval(theirs)):
+        wanted = wanted * (ratio := np.ptp(own) / np.ptp(other))
+        scenario.notes += ["The intervals differ, so the AUC is matched per unit of time."] * (not np.isclose(ratio, 1))
 
     def reached(step: float, stack: Floats, exact: bool = False) -> Floats:
         arm = scenario.arm(_scaled(ours, 2.0**step), series, flag=False)
@@ -75,6 +82,7 @@ def match_dose(
     point = values[:1]
     step, _ = _root(lambda x: reached(x, point)[0], wanted[0])
     exact = reached(step, point, exact=True)[0]
+    scenario.solved(np.array([exact]))
     wanted = wanted * (reached(step, point)[0] / exact if exact else 1)
     step, direction = _root(lambda x: reached(x, point)[0], wanted[0])
 
@@ -83,14 +91,15 @@ def match_dose(
         curves = reached(step, values)[:, None] * 2**_STEPS  # proportional to the dose
     else:
         curves = np.column_stack([reached(each, values) for each in steps])
-    kept = scenario.solved(curves[1:], wanted[1:])
+    kept = standard.solved(curves[1:], wanted[1:])
     curves, wanted = curves[1:][kept], wanted[1:][kept, None]
     gaps = np.log(curves / wanted) if (curves > 0).all() and (wanted > 0).all() else curves - wanted
     amounts = ours[0].amount * 2 ** _crossing(steps, direction * gaps)
     estimate = np.median(amounts) if fit.chains else ours[0].amount * 2**step
     ends = np.quantile(amounts, (0.025, 0.975), method="inverted_cdf")
     sd = amounts.std(ddof=1) if np.isfinite(amounts).all() else math.inf
-    scenario.arm(_scaled(ours, 2**step), series)
+    scenario.check_windows(scenario.arm(_scaled(ours, 2**step), series))
     scenario.beyond += standard.beyond
+    scenario.cautions += standard.cautions
     scenario.notes += [f"In the reference, {note}" for note in standard.notes]
     return Prediction.of(pd.DataFrame([[estimate, sd, *ends]], ["dose"], COLUMNS), scenario, "population")

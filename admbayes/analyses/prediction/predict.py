@@ -9,8 +9,9 @@ import pandas as pd
 
 from admbayes.analyses.base import whole_number
 from admbayes.analyses.fit import COLUMNS
-from admbayes.analyses.prediction.scenario import EXPOSURES, LEVELS, MOST_DRAWS, Scenario, exposure_series
+from admbayes.analyses.prediction.scenario import LEVELS, MOST_DRAWS, Scenario
 from admbayes.analyses.prediction.trials import count_of, simulated_trials
+from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.checks import MAX_TIMES, number, vector
 from admbayes.evidence.prepare import resolve_output
@@ -78,7 +79,9 @@ def _subjects(scenario: Scenario, arms: Sequence[Arm], values: Floats, residual:
 
 
 def _of(statistic: str, moments: Sequence[Moments], rows: slice) -> Floats:
-    return _difference([np.sqrt(x.variance[rows]) if statistic == "sd" else x.mean[rows] for x in moments])
+    spreads = (np.where(np.isinf(x.mean), np.inf, np.sqrt(x.variance))[rows] for x in moments)
+    with np.errstate(invalid="ignore"):
+        return _difference(list(spreads) if statistic == "sd" else [x.mean[rows] for x in moments])
 
 
 def predict(
@@ -110,17 +113,20 @@ def predict(
     series = _series(statistic, resolve_output(output, scenario.structure), times, window, baseline, regimens[0])
     if whole_number("draws", draws, 4, MOST_DRAWS) * len(series.times) > _MOST_NUMBERS:
         raise InputError(f"{draws:,} draws of {len(series.times):,} times are too many. Ask for fewer of either.")
-    scenario.population([each for doses in regimens for each in doses])
     arms = [scenario.arm(doses, [series]) for doses in regimens]
+    scenario.check_windows(*arms)
     residual = residual and statistic not in EXPOSURES
 
     values = scenario.fit.value_draws(draws)
     stacks = [scenario.typical(centre), scenario.typical(values)]
     stacks += [scenario.new(values)] if level != "population" and scenario.varies else []
     moments = [scenario.moments(arm, np.vstack(stacks)) for arm in arms]
+    if series.baseline is not None:  # The baseline's own change is one measurement less itself.
+        moments = [x._replace(variance=x.variance * (series.times != series.baseline)) for x in moments]
+        moments = [x._replace(structural=np.minimum(x.structural, x.variance)) for x in moments]
     last = slice(-len(values), None)
     power = 2 if statistic == "sd" else 1  # the fitted SD is the root of the mean variance
-    estimate = np.mean(_of(statistic, moments, slice(len(centre))) ** power, axis=0) ** (1 / power)
+    fitted = _of(statistic, moments, slice(len(centre)))
     typical, own = _of(statistic, moments, slice(len(centre), len(centre) + len(values))), _of(statistic, moments, last)
 
     smooth = drawn = own[:, None]
@@ -131,18 +137,20 @@ def predict(
         noisy = residual or statistic == "sd"
         samples = [sample_summaries(arm, 0, stacks[-1], sizes, scenario.rng, residual=noisy) for arm in arms]
         drawn = _difference([sample[statistic == "sd"] for sample in samples])[:, None]
-    kept = scenario.solved(typical, own, drawn)
+    kept = scenario.solved(typical, own, np.where(abs(drawn) > max(map(scenario.ceiling, arms)), np.inf, drawn))
+    usable = np.isfinite(fitted).all(axis=1)
+    estimate = np.mean((fitted[usable] if usable.any() else typical[kept]) ** power, axis=0) ** (1 / power)
     table = pd.DataFrame(describe(drawn[kept].reshape(-1, len(estimate))), columns=COLUMNS)
-    shift = (own - typical)[kept]
+    shift = own[kept] - typical[kept]
     table["estimate"] = estimate + shift.mean(axis=0)
     if level != "population":
         table["sd_parameters"], table["sd_studies"] = typical[kept].std(axis=0, ddof=1), shift.std(axis=0)
         noise = sum((x.variance - x.structural)[last][kept].mean(axis=0) for x in moments) * residual
         if level == "subject":
-            between = np.mean((smooth - own[:, None])[kept] ** 2, axis=(0, 1))
+            between = np.mean((smooth[kept] - own[kept, None]) ** 2, axis=(0, 1))
             table["sd_subjects"], table["sd_residual"] = np.sqrt(between), np.sqrt(noise)
         elif n is not None and statistic == "sd":
-            table["sd_subjects"] = (drawn[:, 0] - own)[kept].std(axis=0)
+            table["sd_subjects"] = (drawn[kept, 0] - own[kept]).std(axis=0)
         elif n is not None:
             between = np.sum([x.structural[last][kept].mean(axis=0) for x in moments], axis=0)
             table["sd_subjects"], table["sd_residual"] = np.sqrt(between / n), np.sqrt(noise / n)
@@ -159,8 +167,9 @@ def new_trials(scenario: Scenario, name: str, trials: int | None, options: dict[
     count, pool = count_of(trials), scenario.fit.value_draws()
     values = scenario.new(pool[scenario.rng.choice(len(pool), count, replace=count > len(pool))])
     given = options["dose"].values() if isinstance(options["dose"], Mapping) else [options["dose"]]
-    regimens = [scenario.doses(dose) for dose in given]
-    options["population"] = scenario.population([dose for doses in regimens for dose in doses])
+    for dose in given:
+        scenario.doses(dose)
+    options["population"] = scenario.population()
     result = simulated_trials(scenario.layout, values, scenario.rng, name, trials is None, scenario.flag, **options)
     scenario.remarks("new_study")
     return result

@@ -2,20 +2,21 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from admbayes.analyses.prediction.trials import generator
+from admbayes.analyses.prediction.windows import outlasted
 from admbayes.errors import InputError, unknown, warn
 from admbayes.evidence.borrowing import needed_covariates, resolve_population
-from admbayes.evidence.checks import interval, listed, number
+from admbayes.evidence.checks import listed
 from admbayes.evidence.covariate_names import same_covariate
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.population import Population, as_population
 from admbayes.evidence.routes import resolve_doses
-from admbayes.evidence.study import Exposure
-from admbayes.integration.rules import Rule
+from admbayes.integration.rules import Rule, Sobol
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import positive_outputs
 from admbayes.model.expression import Expr, walk
@@ -28,29 +29,21 @@ if TYPE_CHECKING:
     from admbayes.analyses.prediction.methods import PredictingFit
 
 LEVELS = ("population", "new_study", "subject")
-EXPOSURES = ("auc", "cmax", "trough")
 MOST_DRAWS = 100_000
 _NODES_FOR_DRAWS, _NUMBERS_AT_POINT = 128, 2_000_000
-
-
-def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) -> Series:
-    """The window is by default the last dosing interval, or all the time from the first dose when none repeats."""
-    if window is not None:
-        start, end = interval(window, "The window")
-        number(start, "The window's start")
-    elif repeated := [(x.time + x.additional * x.interval, x.interval) for x in doses if x.interval]:
-        start, end = max(repeated)[0], sum(max(repeated))
-    else:
-        start, end = min((dose.time for dose in doses), default=0.0), math.inf
-    if kind != "trough":
-        return Series(output, np.array([end if end < math.inf else start]), exposure=Exposure(kind, start, end, ()))
-    if end == math.inf:
-        raise InputError("A trough is the value at the end of a window. Give window=(start, end), or a dose interval.")
-    return Series(output, np.array([end - 1e-7 * (1 + abs(end))]))  # just before any dose that is given then
+_RUNAWAY = 1_000  # times the outputs after four doses: no real steady state is that high
 
 
 def _without(names: Iterable[str], others: Collection[str]) -> list[str]:
     return [name for name in names if not any(same_covariate(name, other) for other in others)]
+
+
+def _may_run_away(arm: Arm) -> bool:
+    return not arm.equations.is_linear and any(dose.steady_state for dose in arm.design.doses)
+
+
+def _size(moments: Moments) -> Floats:
+    return np.sqrt(moments.mean**2 + moments.structural)
 
 
 def _is(node: Expr, kind: str) -> bool:
@@ -73,12 +66,18 @@ class Scenario:
         self._populations: dict[tuple[str, ...], Population | None] = {}
         self.notes: list[str] = []
         self.beyond: list[str] = []
+        self.cautions: list[str] = []
+        self._asked: list[Dose] = []
 
     def doses(self, dose: Any) -> tuple[Dose, ...]:
-        return resolve_doses(dose, self.structure)
+        """Resolve all of a question's regimens before making its arms, which then share one population."""
+        doses = resolve_doses(dose, self.structure)
+        self._asked += doses
+        return doses
 
-    def population(self, doses: Sequence[Dose]) -> Population | None:
+    def population(self) -> Population | None:
         """A covariate that the question leaves out is as in the source, or in all the studies' subjects together."""
+        doses = list({dose.per: dose for dose in self._asked}.values())
         needed = needed_covariates(self.structure, doses)
         if needed not in self._populations:
             given, studied = self._given, self.fit._studied(self.source)
@@ -102,10 +101,27 @@ class Scenario:
         return self._populations[needed]
 
     def arm(self, doses: tuple[Dose, ...], series: Sequence[Series], *, flag: bool = True) -> Arm:
-        arm = Arm(self.layout, Design(doses, tuple(series), self.population(doses)))
+        arm = Arm(self.layout, Design(doses, tuple(series), self.population()))
         if flag:
             self.flag(arm)
         return arm
+
+    def check_windows(self, arm: Arm, reference: Arm | None = None) -> None:
+        """Refuse an endless AUC that has no limit, and note a window that outlasts a steady state."""
+        arms = [arm, reference] if reference else [arm]
+        for series in arm.design.series:
+            if series.exposure and series.exposure.kind == "auc" and series.exposure.end == math.inf:
+                horizon = arm.design.solved_at(series).max()
+                pair, point = [series, Series(series.output, np.array([horizon]))], self.fit.point_values[None]
+                probes = [self.arm(each.design.doses, pair, flag=False) for each in arms]
+                means = [self.rough_moments(probe, self.typical(point)).mean[0] for probe in probes]
+                area, late = means[0] - sum(means[1:])
+                if abs(late) * (horizon - series.exposure.start) > 0.01 * abs(area):
+                    raise InputError(
+                        f"{series.output} does not return to zero, so its AUC over all time has no limit. Give"
+                        " window=(start, end)."
+                    )
+        self.cautions += [line for each in arms for line in outlasted(each.design.doses, arm.design.series)]
 
     def flag(self, arm: Arm) -> None:
         self.beyond += self.fit._studied(None).beyond(arm.design, arm.covariates)
@@ -148,16 +164,40 @@ class Scenario:
     def rough_moments(self, arm: Arm, values: Floats) -> Moments:
         """By the rule that the analysis was given, or else by a cheap one."""
         given = self.fit.analysis.integration
-        rule = given if isinstance(given, Rule) else fine_rule([arm], _NODES_FOR_DRAWS)
-        return MomentProgram([(arm, 0)], rule)(values)[0]
+        # A product rule reaches subjects of one in a million, who may have no steady state.
+        cheap = Sobol(_NODES_FOR_DRAWS) if _may_run_away(arm) else fine_rule([arm], _NODES_FOR_DRAWS)
+        return MomentProgram([(arm, 0)], given if isinstance(given, Rule) else cheap)(values)[0]
+
+    def ceiling(self, arm: Arm) -> float:
+        """An output beyond this is that of a subject who is dosed faster than they can eliminate, and so never reaches
+        a steady state. The solver gives them an arbitrary huge value."""
+        if not _may_run_away(arm):
+            return math.inf
+        begun = tuple(
+            replace(x, time=x.time - 3 * x.interval, additional=x.additional + 3, steady_state=False)
+            if x.steady_state and x.interval
+            else x
+            for x in arm.design.doses
+        )
+        early = self.arm(begun, arm.design.series, flag=False)
+        size = _size(self.rough_moments(early, self.typical(self.fit.point_values[None]))).max()
+        return _RUNAWAY * size if size > 0 else math.inf
 
     def moments(self, arm: Arm, values: Floats) -> Moments:
+        """The mean is infinite at a draw where some subjects have no steady state."""
+        ceiling = self.ceiling(arm)
+        found = self._corrected(arm, values, ceiling)
+        return found._replace(mean=np.where(_size(found) > ceiling, np.copysign(np.inf, found.mean), found.mean))
+
+    def _corrected(self, arm: Arm, values: Floats, ceiling: float) -> Moments:
         """Every draw takes a cheap rule, and is corrected by that rule's error at the fit's own point."""
         if isinstance(self.fit.analysis.integration, Rule):
             return self.rough_moments(arm, values)
         point = self.typical(self.fit.point_values[None])
         budget = int(np.clip(_NUMBERS_AT_POINT // len(arm.design.times), _NODES_FOR_DRAWS, 20_000))
         fine = MomentProgram([(arm, 0)], fine_rule([arm], budget), 1e-8)(point)[0]
+        if ceiling < math.inf and not _size(fine).max() <= ceiling:
+            return self.rough_moments(arm, values)
         rough = self.rough_moments(arm, np.vstack([point, values]))
 
         def scaled(cheap: Floats, exact: Floats) -> Floats:
@@ -172,9 +212,15 @@ class Scenario:
     def solved(self, *results: Floats) -> Any:
         """Which draws, on the first axis, have a solution throughout."""
         kept = np.logical_and.reduce([np.isfinite(part).reshape(len(part), -1).all(axis=1) for part in results])
-        if kept.mean() < 0.5:
+        endless = any(np.isinf(part).any() for part in results) and any(x.steady_state for x in self._asked)
+        if endless:
+            cause = "Some subjects are dosed faster than they can eliminate, and never reach a steady state"
+            if kept.mean() < 0.9:
+                raise InputError(f"{cause}. Give a number of doses with `additional`, or use find_dose.")
+            warn(f"{cause}. The {np.sum(~kept)} of {kept.size} draws with such subjects were left out.")
+        elif kept.mean() < 0.5:
             raise InputError("The model cannot be solved for this regimen. Check the dose, the times and their units.")
-        if not kept.all():
+        elif not kept.all():
             warn(f"The model could not be solved at {np.sum(~kept)} of {kept.size} draws, which were left out.")
         return kept
 
@@ -217,6 +263,9 @@ class Scenario:
         if self.beyond:
             said.append(f"This extrapolates: {'; '.join(dict.fromkeys(self.beyond))}.")
             warn(said[-1])
+        for caution in dict.fromkeys(self.cautions):
+            said.append(caution)
+            warn(caution)
         if self.fit.warnings:
             said.append("The fit itself has warnings. Print it to see them.")
         return said

@@ -43,8 +43,8 @@ def simulate_study(
     """A `Study` of `n` subjects drawn from `model` at its present values, or a list of `trials` of them.
 
     `n` may fall over time. `times` may map each output to its own. `dose` may map arms to their doses, which makes each
-    trial a sequence of studies. `spread` is "sd", "cov" or None. `exact=True` gives the population's own moments in
-    place of a sample's. `individuals=True` returns the subjects' table too, second.
+    trial a sequence of studies; `n` may then map them to their sizes. `spread` is "sd", "cov" or None. `exact=True`
+    gives the population's own moments in place of a sample's. `individuals=True` returns the subjects' table too.
     `output`, `population`, `at`, `arm`, `labels`, `baseline`, `lloq`, `blq_value` and `occasions` are as for `Study`.
     """
     if not isinstance(model, Model):
@@ -93,6 +93,10 @@ def simulated_trials(
     designs = [{"arm": arm, "dose": dose} for arm, dose in doses.items()] if isinstance(doses, Mapping) else [{}]
     if not designs:
         raise InputError("dose names no arm. Give a dose, or a mapping from each arm to its dose.")
+    if isinstance(sizes := options["n"], Mapping):
+        if not isinstance(doses, Mapping) or sizes.keys() != doses.keys():
+            raise InputError("n maps arms to their sizes, so dose must map the same arms to their doses.")
+        designs = [design | {"n": sizes[design["arm"]]} for design in designs]
     arms = [_arm(layout, values, rng, name, inspect, **options | design) for design in designs]
     trials = list(map(Studies, zip(*(studies for studies, _ in arms), strict=True))) if designs[0] else arms[0][0]
     result = trials[0] if single else trials

@@ -118,9 +118,8 @@ def _power_scaling(draws: Floats, log_component: Floats) -> Floats:
         return np.zeros(draws.shape[1])
     delta = 0.01
     lower, upper = (np.exp(psis((power - 1) * log_component)[0]) for power in (1 / (1 + delta), 1 + delta))
-    return np.array(
-        [array_stats.power_scale_sense(x[None], lower[None], upper[None], 1 / (1 + delta), 1 + delta) for x in draws.T]
-    )
+    scaled = lower[None], upper[None], 1 / (1 + delta), 1 + delta
+    return np.array([array_stats.power_scale_sense(x[None], *scaled) if np.ptp(x) else 0.0 for x in draws.T])
 
 
 def conflicts(problem: Problem, values: Floats) -> list[str]:

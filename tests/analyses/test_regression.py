@@ -157,3 +157,9 @@ def test_a_formula_is_never_executed(call, tmp_path, monkeypatch):
 def test_bad_input_is_refused_with_the_cause(formula, data, message):
     with pytest.raises(adm.InputError, match=message):
         adm.MetaRegression(formula, data)
+
+
+def test_a_constant_quantity_has_no_sensitivity():
+    fit = adm.MetaRegression("yi ~ 1", adm.example_data("spline")).fit(seed=1, progress=False)
+    table = fit.prior_sensitivity(quantities={"zero": lambda draws: 0 * draws["tau"]}).table
+    assert table.loc["zero", ["prior", "likelihood"]].tolist() == [0, 0]

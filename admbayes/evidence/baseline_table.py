@@ -63,11 +63,15 @@ def _is_weight_unit(key: str) -> bool:
     return stem != key and usual_name(stem) == "WT"
 
 
-def _unpacked(cells: dict[str, Any], headers: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
+def _is_percent(cell: Any) -> bool:
+    return isinstance(cell, str) and re.fullmatch(rf"{NUMBER} ?%", cell) is not None
+
+
+def _unpacked(name: str, cells: dict[str, Any], headers: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     """A number for each part, from cells such as 72 ± 12, 72 (50-95), 18-45 or 40%, with what had to be assumed."""
     parts, assumed = {}, []
     for part, cell in cells.items():
-        if isinstance(cell, str) and re.fullmatch(rf"{NUMBER} ?%", cell):
+        if _is_percent(cell) and (part in ("cv", *_SHARES) or part == "value" and usual_name(name) not in POSITIVE):
             parts["cv" if part == "cv" else "proportion"] = as_float(cell[:-1]) / (1 if part == "cv" else 100)
         elif (found := printed(cell)) is None:
             if part in ("range", "iqr"):
@@ -137,13 +141,15 @@ class BaselineTable:
         for name, parts in self.parts.items():
             cells = layout.cells[parts["value"]] if "value" in parts else []
             texts = [cell.lower() for cell in set(cells) if isinstance(cell, str)]
-            if texts and usual_name(name) not in POSITIVE and not all(map(printed, texts)):
+            if texts and usual_name(name) not in POSITIVE and not all(printed(x) or _is_percent(x) for x in texts):
                 self.codes[name] = SEX_CODES if usual_name(name) == "SEX" else text_codes(texts)
 
     def _describes_subjects(self, name: str, parts: dict[str, str]) -> bool:
         if name in SEXES and "value" in parts:  # 4 under "female" may be a count or a percent
             cells = [cell for cell in set(self.layout.cells[parts["value"]]) if not is_gap(cell)]
-            return all(name == "SEX" if isinstance(cell, str) else 0 <= cell <= 1 for cell in cells)
+            return all(
+                (name == "SEX") != _is_percent(cell) if isinstance(cell, str) else 0 <= cell <= 1 for cell in cells
+            )
         spread = parts.keys() - {"value", "mean", "median", *_SHARES}
         shared = parts.keys() & {"percent", "proportion"}
         return bool(usual_name(name) or shared or spread and parts.keys() & {"value", "mean", "median"})
@@ -155,7 +161,7 @@ class BaselineTable:
         for name, parts in self.parts.items():
             cells = {part: cell for part, h in parts.items() if (cell := self.layout.constant(h, rows)) is not None}
             try:
-                cells, assumed = (cells, []) if name in self.codes else _unpacked(cells, parts)
+                cells, assumed = (cells, []) if name in self.codes else _unpacked(name, cells, parts)
                 margin, note = self._margin(name, cells, n, rows) if cells else (None, "")
             except InputError as error:
                 raise InputError(f"{' and '.join(parts.values())}: {error}") from None
@@ -182,7 +188,9 @@ class BaselineTable:
             if text not in codes and usual_name(name) != "SEX":
                 raise InputError(f"{text!r} stands among text levels. Use text or numbers throughout.")
             return (Categorical({text: 1}, codes=codes) if text in codes else None), ""
-        values = {part: number(cell, "it") for part, cell in cells.items()}
+        values = {
+            part: number(cell, "a cell that is not empty, or like 72 ± 12 or 50-90,") for part, cell in cells.items()
+        }
         if usual_name(name) == "WT":
             stated = self.weight_unit and self.layout.constant(self.weight_unit, rows)
             for part in values.keys() - {"cv", *_SHARES}:

@@ -87,7 +87,7 @@ _DOSING = re.compile(
 
 
 def is_gap(cell: Any) -> bool:
-    return cell is None or cell is pd.NaT or isinstance(cell, float) and math.isnan(cell)
+    return cell is None or cell is pd.NaT or cell is pd.NA or isinstance(cell, float) and math.isnan(cell)
 
 
 def as_name(cell: Any) -> str:
@@ -177,6 +177,10 @@ class Layout:
         """Give up a column that has a role's name but holds something else."""
         self.spare.append(self.headers.pop(role))
 
+    def keep(self, rows: list[int]) -> None:
+        self.rows = [self.rows[row] for row in rows]
+        self.cells = {header: [cells[row] for row in rows] for header, cells in self.cells.items()}
+
     def column(self, role: str) -> list[Any]:
         return self.cells[self.headers[role]] if role in self.headers else [math.nan] * len(self.rows)
 
@@ -197,8 +201,8 @@ class Layout:
             if _DOSING.search(" ".join(words_of(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header))[0])):
                 raise InputError(
                     f"{self.title}: the column {header!r} looks like dosing information, but is not one that is read."
-                    f" Map it with columns={{'duration': {header!r}}} (or dose, route, rate, interval, n_doses,"
-                    f" steady_state, regimen, dose_time), or pass ignore=[{header!r}]."
+                    f" Map it with columns={{'duration': {header!r}}} (or time, dose, route, rate, interval,"
+                    f" n_doses, steady_state, regimen, dose_time), or pass ignore=[{header!r}]."
                 )
 
     def error(self, row: int, header: str, problem: str) -> InputError:

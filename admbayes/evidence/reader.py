@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -68,15 +69,15 @@ class _Reader:
     ) -> None:
         layout.require("study")
         self.layout, self.stated, self.target = layout, stated, target
+        self._settle_exposure_column()
+        self.derived = self._drop_derived()
         self.statistics = Statistics(layout)
         self.baseline = BaselineTable(layout, covariates)
         layout.refuse_unread_dosing()
-        self._settle_exposure_column()
         if "exposure" not in layout.headers:
             layout.require("time")
         self.times = layout.numbers(layout.headers.get("time", ""), layout.column("time"))
         self.unit = self._header_unit()
-        self.derived: dict[str, None] = {}
         self.peers: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)  # rows, by output and exposure
         self.arms = self._arms()
         self.other_clocks = layout.other_clocks()
@@ -115,6 +116,13 @@ class _Reader:
         if "exposure" not in layout.headers and has_exposures("output"):
             layout.headers["exposure"] = layout.headers["output"]
 
+    def _drop_derived(self) -> list[str]:
+        cells = self.layout.column("exposure")
+        derived = [cell for cell in dict.fromkeys(cells) if _DERIVED.fullmatch(str(cell).lower())]
+        if derived:
+            self.layout.keep([row for row, cell in enumerate(cells) if is_gap(cell) or cell not in derived])
+        return derived
+
     def _header_unit(self) -> str | None:
         layout = self.layout
         named = [
@@ -127,9 +135,9 @@ class _Reader:
         return named[0][1] if named else None
 
     def _names(self, role: str) -> list[str | None]:
-        """A column of names, in which the first spelling stands for those that differ only in letter case."""
+        """A column of names, in which the first spelling stands for those that differ only in case or a full stop."""
         cells, first = self.layout.column(role), {}  # type: ignore[var-annotated]
-        names = {c: first.setdefault(as_name(c).casefold(), as_name(c)) for c in dict.fromkeys(cells) if not is_gap(c)}
+        names = {c: first.setdefault(_name_key(c), as_name(c)) for c in dict.fromkeys(cells) if not is_gap(c)}
         return [names.get(cell) for cell in cells]
 
     def _arms(self) -> dict[tuple[str, str | None], dict[tuple[str | None, str | None], list[int]]]:
@@ -149,9 +157,6 @@ class _Reader:
             if arm is None and study in named:
                 raise layout.error(row, layout.headers.get("arm") or layout.headers["dose"], "Fill it in on every row.")
             kind = kinds.get(cell or "")
-            if cell and _DERIVED.fullmatch(cell.lower()):
-                self.derived[cell] = None
-                continue
             if not kind and math.isnan(self.times[row]):
                 problem = "A row needs a time, unless it is an AUC or a Cmax."
                 raise layout.error(row, layout.headers.get("time") or layout.headers["exposure"], problem)
@@ -326,6 +331,10 @@ class _Reader:
             f"the table flags {'every row' if len(at) == len(rows) else f'times {listed(sorted(at))}'} as {flag!r}"
             for flag, at in flagged.items()
         ]
+
+
+def _name_key(cell: Any) -> str:
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", as_name(cell)))).casefold().rstrip(".")
 
 
 def _label(cell: Any) -> Any:

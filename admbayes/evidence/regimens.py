@@ -108,7 +108,7 @@ def read_dosing(
 
 def _split_dose_cell(cells: dict[str, Any]) -> None:
     """Move the route and the regimen of a cell such as "100 mg IV q12h x 5" to their own places."""
-    text = re.sub(r"\s*/\s*", "/", as_name(cells["dose"]))
+    text = re.sub(r"\s*/\s*|\s+per\s+", "/", as_name(cells["dose"]))
     if not (found := re.fullmatch(rf"{_AMOUNT}\s*([^\W\d].*)", text)):
         return
     words = found[2].split()

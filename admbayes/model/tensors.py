@@ -20,6 +20,7 @@ _RENAMED = {"Switch": "ifelse", "IfElse": "ifelse", "Sigmoid": "expit", "GammaLn
 _RENAMED |= {"Maximum": "max", "Minimum": "min", "RoundHalfAwayFromZero": "round"}
 _OTHERS: dict[str, Callable[..., Expr]] = {
     **dict.fromkeys(("Cast", "Identity", "DimShuffle", "TensorFromScalar", "ScalarFromTensor"), lambda x: x),
+    "LogAddExp": lambda a, b: a + FUNCTIONS["softplus"][0](b - a),
     "Neg": Expr.__neg__,
     "Invert": negated,
     "Sqr": lambda x: x**2,
@@ -33,9 +34,21 @@ _OTHERS: dict[str, Callable[..., Expr]] = {
 }
 
 
+class _Part(pt.TensorVariable):
+    """`SEX == 1` is a comparison of values here. On a plain PyTensor variable it is False, whatever SEX is."""
+
+    __hash__ = pt.TensorVariable.__hash__
+
+    def __eq__(self, other: object) -> Any:
+        return pt.eq(self, other) if isinstance(other, Real) else self is other
+
+    def __ne__(self, other: object) -> Any:
+        return pt.neq(self, other) if isinstance(other, Real) else self is not other
+
+
 def variable(name: str, expr: Expr) -> pt.TensorVariable:
     """A PyTensor scalar that stands for `expr`."""
-    scalar = pt.dscalar(name)
+    scalar = _Part(pt.dscalar, None, name=name)
     scalar.tag.model_expression = expr
     return scalar
 

@@ -96,13 +96,20 @@ def test_what_could_be_misread_is_refused(lines, options, message):
         read(*lines, **options)
 
 
+def test_nullable_columns_have_gaps():
+    table = pd.DataFrame(
+        {"study": "A", "n": [9, None], "dose": "1 mg per kg", "time": [1, 2], "mean": 3, "sd": [1.5, None]}
+    )
+    assert adm.read_studies(table.convert_dtypes()) == adm.read_studies(table)
+
+
 def test_one_authors_papers_stay_apart():
-    studies = read("author,year,n,dose,time,mean", "Li,2001,9,1,1,3", "Li,2004,9,1,2,3", "Wu,2004,9,1,2,3")
+    studies = read("author,year,n,dose,time,mean", "Li,2001,9,1,1,3", "Li.,2004,9,1,2,3", "Wu,2004,9,1,2,3")
     assert studies.sources == ("Li 2001", "Li 2004", "Wu")
 
 
 def test_a_table_of_exposures():
-    rows = ["Cmax (ng/mL),,3000", "AUCτ (mg*h/L),,30", "Half-life,24,8"]
+    rows = ["Cmax (ng/mL),,3000", "AUCτ (mg*h/L),,30", "Half-life,24,8", "Tmax (h),,2 (1-4)"]
     peak, area = read("study,n,dose,regimen,parameter,time,mean", *(f"A,9,1,QD x 3,{row}" for row in rows))
     assert (peak.mean[0], area.mean[0], area.exposure[1:3]) == (3, 30, (48, 72))
     steady = adm.Dose(1, interval=12, steady_state=True)
@@ -126,8 +133,12 @@ def test_sexf_is_one_in_women():
     assert [share(population={name: sexes}) for name in ("SEXF", "SEX")] == pytest.approx([0.7, 0.7])
     assert share(at={"SEXF": "female"}) == 1
     assert share(population=pd.DataFrame({"SEXF": ["F", "f", "F", "M"]})) == pytest.approx(0.75)
-    for header, row in ("Sex (M/F)", "3/7"), ("% female", "70%"):
+    for header, row in ("Sex (M/F)", "3/7"), ("% female", "70%"), ("female", "70%"):
         assert one(f"mean,{header}", f"3,{row}", model=BY_SEX).population.mean("SEXF") == pytest.approx(0.7)
+
+
+def test_a_percent_is_a_share_and_not_a_level():
+    assert one("mean,smokers", "3,40%", covariates={"SMOKE": "smokers"}).population.mean("SMOKE") == pytest.approx(0.4)
 
 
 def test_a_subject_with_several_rows_counts_once():

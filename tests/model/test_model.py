@@ -164,3 +164,12 @@ def test_an_unknown_library_model_gets_the_list():
 def test_reading_text_does_not_import_pytensor():
     script = "import sys, admbayes; admbayes.library_model('iv_1cmt'); sys.exit('pytensor' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+def test_equality_with_a_number_compares_values():
+    m = adm.Model()
+    sex, x = m.covariate("SEX"), m.theta("x", 1)
+    m.observe("y", pt.switch(sex == 1, x, 2 * x), add=0.1)
+    assert "ifelse(SEX == 1, x, 2 * x)" in m.to_nlmixr2()
+    with pytest.raises(TypeError):
+        bool(sex != 1)  # a Python `if` would give one branch to every subject

@@ -15,7 +15,7 @@ import math
 import numpy as np
 
 from admbayes.inference.space import Space, constrain, effect_sds, log_likelihood
-from admbayes.kernels.native import Floats, borrowing, compiled, inner
+from admbayes.kernels.native import Floats, borrowing, compiled, inner, is_finite
 
 SMALLEST_PIVOT = 0.02  # keeps a Newton step finite where a group's likelihood is not concave
 PROBE = 0.02  # the step of the differences in the effects, in their conditional SDs
@@ -109,7 +109,7 @@ def _settle(
     size = len(values)
     step, moved, pulled = np.zeros(size), np.empty(size), np.empty(size)
     total = _joint(table, values, step, 0.0, sds, moved, pull)
-    if not math.isfinite(total):
+    if not is_finite(total):
         return total
     invert_factors(curvatures, sds, inverses)
     previous, measured_at = math.inf, math.inf
@@ -119,7 +119,7 @@ def _settle(
             _measure(table, values, pull, sds, inverses, curvatures)
             invert_factors(curvatures, sds, inverses)
             decrement = measured_at = _newton_step(values, pull, sds, inverses, step)
-        if not math.isfinite(decrement):
+        if not is_finite(decrement):
             return math.nan
         if decrement < 1e-11:
             break
@@ -157,9 +157,9 @@ def _plain(table: int, point: Floats, values: Floats, gradient: Floats) -> float
     total = constrain(table, point, values, slopes, gradient) + log_likelihood(table, values, pull)
     for i in range(len(gradient)):
         gradient[i] = -(gradient[i] + pull[i] * slopes[i])
-        if not math.isfinite(gradient[i]):
+        if not is_finite(gradient[i]):
             return math.inf
-    return -total if math.isfinite(total) else math.inf
+    return -total if is_finite(total) else math.inf
 
 
 def _gradients(space: Space, values: Floats, moves: Floats) -> Floats:
@@ -185,7 +185,7 @@ def _marginal(
     total = _conditional_mode(space.table.address, point, values, curvatures, inverses, pulls, rough)
     sds, pull = space.effect_sds(values), pulls[2]
     scaled = curvatures * sds[:, :, None] * sds[:, None, :]
-    if not math.isfinite(total + scaled.sum()):
+    if not is_finite(total + scaled.sum()):
         return failure
     excess, vectors = np.linalg.eigh(scaled)
     low, high = np.minimum(np.maximum(1 + excess, 0.0), 1.0), np.maximum(1 + excess, 1.0)
@@ -210,7 +210,7 @@ def _marginal(
     effects, scales = space.scale_pairs.T
     pull = pull[:first] + np.bincount(scales, by_log_sd[effects] / values[scales], first)
     gradient = -(pulls[1, :first] + pull * pulls[0, :first])
-    return (-float(total), gradient, 1 + excess.min()) if math.isfinite(total + gradient.sum()) else failure
+    return (-float(total), gradient, 1 + excess.min()) if is_finite(total + gradient.sum()) else failure
 
 
 class Loss:

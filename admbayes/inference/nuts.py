@@ -2,7 +2,6 @@
 
 import importlib.machinery
 import importlib.util
-import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,7 +11,7 @@ from numba import types
 
 from admbayes.inference.ridge import Ridge
 from admbayes.inference.target import Target
-from admbayes.kernels.native import Floats, Table, c_function, call, float_pointer, ints
+from admbayes.kernels.native import Floats, Table, c_function, call, float_pointer, ints, is_finite
 from admbayes.kernels.threads import cores
 
 # nutpie's names for the statistics that we keep, with ArviZ's.
@@ -33,7 +32,7 @@ def _density(size: int, white: int, gradient: int, total: int, link: int) -> int
     check = float_pointer(total)[0] = call(ints(link, 0)[0], (white, 0, gradient, ints(link, 0)[1]))
     for i in range(size):
         check += float_pointer(gradient)[i]
-    return 0 if math.isfinite(check) else _RECOVERABLE
+    return 0 if is_finite(check) else _RECOVERABLE
 
 
 @c_function(types.int64(*[types.int64] * 5))
@@ -116,6 +115,9 @@ def run_chains(
     except KeyboardInterrupt:
         sampler.abort()
         interrupted = True
+    except RuntimeError:
+        sampler.abort()
+        raise
     values, statistics = _unpack(sampler.take_results(), options["num_tune"], thin, white=hops)
     if isinstance(coordinates, Ridge) and hops:
         with ThreadPoolExecutor(cores()) as pool:

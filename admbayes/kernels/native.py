@@ -67,6 +67,12 @@ def c_function(signature: Any) -> Callable[[Callable[..., Any]], Any]:
     return numba.cfunc(signature, cache=True, **_OPTIONS)
 
 
+@borrowing
+def is_finite(number: float) -> bool:
+    """numba's own test subtracts the number from itself, which reassociation may simplify to zero."""
+    return abs(number) < np.inf
+
+
 class Table:
     """Arrays that compiled code reads through `floats` and `ints`, kept alive for as long as the table."""
 

@@ -8,7 +8,7 @@ import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP
-from admbayes.kernels.native import Floats, c_function, call, float_pointer, inner, int_pointer
+from admbayes.kernels.native import Floats, c_function, call, float_pointer, inner, int_pointer, is_finite
 from admbayes.kernels.stepping import add_to_adjoint, address, is_needed, read
 
 # The operands: these, then for each state the places of `_PER_STATE`, then the operands of the cycle's solve.
@@ -88,7 +88,7 @@ def _settle(bases: int, operands: int, nodes: int) -> float:
                 for j in range(n):
                     move += inverse[i, j, q] * excess[j, q]
                     largest = max(largest, abs(read(bases, at[HEADER + _PER_STATE * j + _GUESS], q)))
-                if not np.isfinite(move):
+                if not is_finite(move):
                     result[q] = np.nan
                     continue
                 result[q] = guess[q] + move

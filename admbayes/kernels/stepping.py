@@ -10,7 +10,17 @@ import numba
 import numpy as np
 
 from admbayes.kernels.loop import LOOP
-from admbayes.kernels.native import Floats, Ints, borrowing, c_function, call, float_pointer, inner, int_pointer
+from admbayes.kernels.native import (
+    Floats,
+    Ints,
+    borrowing,
+    c_function,
+    call,
+    float_pointer,
+    inner,
+    int_pointer,
+    is_finite,
+)
 
 BLOCK = 32
 MAX_STEPS = 20_000  # between two events
@@ -90,7 +100,7 @@ def _load(bases: int, at: Ints, first: int, lanes: int, rows: Floats, times: Flo
         times[0, q] = read(bases, at[HEADER + n + at[N_SHARED]], first + q)
         for event in range(at[N_EVENTS]):
             kind, time = at[events + _EVENT * event], read(bases, at[events + _EVENT * event + 2], first + q)
-            if not np.isfinite(time):
+            if not is_finite(time):
                 return -1
             key = time + SIMULTANEOUS * (1 + abs(time)) * ((kind == OBSERVE_AFTER) - (kind == OBSERVE_BEFORE))
             k = event
@@ -141,15 +151,16 @@ def _advance(
             error /= tolerance
             growth = min(max(0.9 * error ** (-0.25 if stiff else -0.2), 0.1), 0.99 / overreach)
             accepted = error <= 1 and overreach <= 1
-            if not accepted and error < np.inf and done < 1e-6 and fraction < 1e-8:
+            if not accepted and error < np.inf and done < 1e-6 and fraction < (1e-8 if stiffness < 0.05 else 1e-13):
                 # A state that leaves zero as a power of time has the same relative error however short the step.
+                # A very fast reaction only looks like that, until the step is short enough to follow it.
                 accepted, growth = True, 1.0
             if growth < 6 or (not accepted) or pieces > 1:  # an easy last step says little about the next
                 step = fraction * span * min(growth, 6.0)
             else:
                 step = max(step, 6 * fraction * span)
             tries += 1
-            if tries > MAX_STEPS or not step > 1e-14 * span:
+            if tries > MAX_STEPS or not step > 1e-16 * span:
                 return -1
             if not accepted:
                 continue

@@ -168,6 +168,14 @@ def test_a_stiff_system(dose):
     )
 
 
+def test_binding_that_is_over_in_a_billionth_of_the_first_interval():
+    """Both are at equilibrium long before the first time, so they have one profile."""
+    fast, faster = (
+        ours(TMDD.update(kon=90 * x, koff=0.5 * x), Dose(300), [0.5, 24, 60], 5, 1e-6)[0] for x in (1e3, 1e7)
+    )
+    np.testing.assert_allclose(faster, fast, rtol=1e-4)
+
+
 OTHERS = {
     "transit": (
         "mtt <- 1.5; n <- 6.4; ka <- 2; cl <- 2",

@@ -21,7 +21,7 @@ MOST_CHECKING_NODES = 270_000
 ACCEPTABLE = 0.15  # how far a posterior mean may be moved, in posterior SDs
 _MOST_ERROR = 0.5  # the error's SD over the posterior, beyond which weights no longer show what it moves
 _MOST_PRODUCT_DIMENSIONS = 6
-_CHECKED_DRAWS = 200
+_CHECKED_DRAWS, _FEWEST_POINTS = 200, 5
 _SPARE_WORK = 30_000  # nodes in all, below which a finer rule costs too little to matter
 
 
@@ -51,7 +51,8 @@ class Search:
     def __init__(
         self, likelihood: PopulationLikelihood, points: Floats, anchoring: bool = False, exact: int = 0
     ) -> None:
-        self.likelihood, self.points, self.anchoring, self.exact = likelihood, points, anchoring, exact
+        self.likelihood, self.anchoring, self.exact = likelihood, anchoring, exact
+        self.points = points[np.isfinite(points).all(axis=1)]
         self.names = list(dict.fromkeys(name for names in likelihood.dimensions for name in names))
         self._arms = sum(len(group.arms) for group in likelihood.groups)
         self._seen: dict[Precision, Floats] = {}
@@ -70,18 +71,21 @@ class Search:
         return self._seen[precision]
 
     def _errors(self, precision: Precision, finer: Precision) -> Floats:
+        """Infinite if `precision` fails where `finer` does not, and NaN if `finer` fails too often to tell."""
         truth = self._values(finer)
         with np.errstate(invalid="ignore"):
             misses = self._values(precision) - truth
         usable = np.isfinite(truth[0])
-        if not (usable[0] and np.isfinite(misses[0, usable]).all()):
+        if usable.sum() < min(len(usable), _FEWEST_POINTS):
+            return np.array([math.nan])
+        if not np.isfinite(misses[0, usable]).all():
             return np.array([math.inf])
         if len(usable) == 1:
             return np.abs(misses[:, 0])
         exact = np.arange(len(usable)) < self.exact
-        errors = np.nan_to_num(misses[:, usable & ~exact | (np.arange(len(usable)) == 0)].std(axis=1), nan=math.inf)
+        errors = np.nan_to_num(misses[:, usable & (~exact | (np.arange(len(usable)) == 0))].std(axis=1), nan=math.inf)
         if self.exact and self.size(precision.rule) * self._arms < _SPARE_WORK:
-            return np.maximum(errors, 8 * np.abs(misses[0, usable & exact]).max())
+            return np.maximum(errors, 8 * np.abs(misses[0, usable & exact]).max(initial=0))
         return errors
 
     def error(self, precision: Precision, finer: Precision) -> float:
@@ -89,7 +93,7 @@ class Search:
 
     def _anchored(self, choice: Choice) -> Choice:
         """Anchored where that helps. Near a kink, the slope at one point is too rough to."""
-        if self._errors(choice.used, choice.finer).argmin() == 0:
+        if not self.anchoring or self._errors(choice.used, choice.finer).argmin() == 0:
             return choice
         centre, reach = self.points[0], 8 * np.sqrt(np.mean((self.points - self.points[0]) ** 2, axis=0))
         used = replace(choice.used, anchor=choice.finer, centre=tuple(centre.tolist()), reach=tuple(reach.tolist()))
@@ -102,12 +106,16 @@ class Search:
             rule, finer = ProductGrid(counts), ProductGrid({name: _more(count) for name, count in counts.items()})
             if best and (self.size(rule) > MOST_NODES or self.size(finer) > MOST_CHECKING_NODES):
                 return best
-            best = Choice(at(rule), at(finer), self.error(at(rule), at(finer)))
+            error = self.error(at(rule), at(finer))
+            if math.isnan(error):  # more nodes would only reach further into where the model cannot be solved
+                return best or Choice(at(rule), at(finer), math.inf)
+            best = Choice(at(rule), at(finer), error)
             if best.error <= target:
                 lighter = (at(ProductGrid(counts, dropped)) for dropped in (1e-4, 1e-6) if self.size(rule) > 100)
                 thinned = (Choice(x, at(finer), self.error(x, at(finer))) for x in lighter)
                 return next((choice for choice in thinned if choice.error <= target), best)
             own = {x: self.error(at(rule), at(ProductGrid(counts | {x: _more(counts[x])}))) for x in counts}
+            own = {name: np.nan_to_num(error, nan=math.inf) for name, error in own.items()}
             worst = max(own.values())
             for name, count in list(counts.items()):
                 if own[name] >= min(worst, max(target / 2, worst / 4)):
@@ -121,11 +129,11 @@ class Search:
 
     def cheapest(self, target: float, tolerances: tuple[float, ...] = (1e-6,)) -> Choice:
         """The cheapest precision found whose error is within `target`; failing that, the best."""
-        tolerance, stepped = tolerances[0], self.likelihood.is_stepped
-        if stepped:
+        tolerance, solver_error = tolerances[0], 0.0
+        if self.likelihood.is_stepped:
             for tolerance in (*tolerances, 1e-7, 1e-8, 1e-9):
                 trial = Precision(starting_rule(self.likelihood), tolerance)
-                if not self.error(trial, finer_tolerance(trial)) > target / 3:
+                if not (solver_error := self.error(trial, finer_tolerance(trial))) > target / 3:
                     break
 
         def at(rule: Rule) -> Precision:
@@ -139,12 +147,16 @@ class Search:
                 many = max(16_384, min(16 * 2 ** math.ceil(math.log2(self.size(rule))), 262_144))
                 finer = best.finer if best and passed else at(Sobol(many, seed=1))
                 error = self.error(at(rule), finer)
+                if math.isnan(error):
+                    best = best or Choice(at(rule), finer, math.inf)
+                    break
                 if best is None or error <= target or not (passed or error >= best.error):
                     best = Choice(at(rule), finer, error)
                 if error <= target:
                     break
         assert best is not None
-        return self._anchored(replace(best, finer=finer_tolerance(best.finer)) if stepped else best)
+        # A tighter tolerance doubles the cost of every check, so it joins them only if it could matter.
+        return self._anchored(replace(best, finer=finer_tolerance(best.finer)) if solver_error > target / 100 else best)
 
 
 class Check(NamedTuple):

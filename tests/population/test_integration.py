@@ -114,3 +114,26 @@ def test_covariates_that_only_add_to_a_random_effect_take_no_dimension():
         assert len(likelihood.dimensions[0]) == dimensions
         objectives.append(np.append(*analysis.problem("ml").likelihood(likelihood.layout.start())[:2]))
     np.testing.assert_allclose(*objectives, rtol=1e-4)
+
+
+# Subjects whose volume comes out negative have no prediction.
+ADDED = model_of(
+    "tcl <- log(4); tv <- 25; s <- 0.15; eta.cl ~ 0.09; eta.v ~ 16",
+    "v <- tv + eta.v\n cp <- dose / v * exp(-exp(tcl + eta.cl) * time / 5 / sqrt(v))\n cp ~ prop(s)",
+)
+
+
+def test_where_the_model_is_undefined_is_not_taken_for_a_boundary():
+    study = adm.simulate_study(ADDED, "a", n=300, times=[0.5, 2, 6, 12], dose=100, spread="cov", seed=1)
+    fit = adm.Analysis(ADDED, [study], integration=adm.GaussHermite(5)).fit("ml")
+    assert not fit.warnings and fit.summary().lower["tv"] < 25 < fit.summary().upper["tv"]
+
+
+def test_a_rule_that_cannot_be_checked_says_so_and_is_not_refined():
+    ini = "m <- 10; s <- 0.5; a ~ 1; b ~ fix(1); c ~ fix(1); d ~ fix(1)"
+    model = model_of(ini, "y <- m + a * time + b * exp(-time) + c / (1 + time) + sqrt(2.5 + d)\n y ~ add(s)")
+    study = adm.Study("a", n=50, times=[0, 1, 2, 4], mean=[11.4, 11.6, 11.5, 11.7], sd=[1.6, 1.4, 2.1, 4.2])
+    fit = adm.Analysis(model, [study]).fit("ml")
+    assert fit.precision.rule.size(tuple("abcd")) == 81
+    assert np.isfinite(fit.objective) and np.isfinite(fit.moments().pred_mean).all()
+    assert any("could not be checked" in line for line in fit.warnings)

@@ -13,7 +13,7 @@ from admbayes.inference.sampling import approximate_draws
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import check_autocorrelation
-from admbayes.likelihood.population import PopulationLikelihood
+from admbayes.likelihood.population import PopulationLikelihood, Precision
 
 if TYPE_CHECKING:
     from admbayes.analyses.population.analysis import Analysis
@@ -22,6 +22,7 @@ _TARGET_FOR_SAMPLING, _TARGET_FOR_OPTIMUM = 0.1, 0.02
 _SAMPLING_TOLERANCES = (1e-3, 1e-4, 1e-5, 1e-6)
 _POINTS = 24
 _ATTEMPTS = 3
+_CHEAP_SOLVES = 2000  # ODE solutions in one likelihood
 
 
 def _around(mode: Mode) -> Floats:
@@ -38,29 +39,36 @@ def unanchored_choice(analysis: "Analysis") -> Choice:
 
 
 def _state(choice: Choice) -> dict[str, object]:
-    return {"used": choice.used.to_data(), "finer": choice.finer.to_data(), "error": choice.error}
+    finer = choice.finer if np.isfinite(choice.error) else choice.used.plain
+    return {"used": choice.used.to_data(), "finer": finer.to_data(), "error": choice.error}
 
 
 def _report(likelihood: PopulationLikelihood, choice: Choice, check: str = "") -> str:
     solver = f", ODE tolerance {choice.used.tolerance:g}" if likelihood.is_stepped else ""
-    return (
-        f"Integration: {choice.used.rule}, {likelihood.largest_node_count(choice.used.rule):,} nodes{solver}. Against "
-        f"{likelihood.largest_node_count(choice.finer.rule):,} nodes, the log likelihood's error varies by "
-        f"{choice.error:.2g}{check}."
-    )
+    used, finer = (f"{likelihood.largest_node_count(each.rule):,} nodes" for each in (choice.used, choice.finer))
+    error = f" Against {finer}, the log likelihood's error varies by {choice.error:.2g}{check}."
+    return f"Integration: {choice.used.rule}, {used}{solver}." + (error if np.isfinite(choice.error) else "")
 
 
 def _too_coarse(choice: Choice) -> tuple[str, ...]:
+    if not np.isfinite(choice.error):
+        return (
+            "The model cannot be computed for subjects far out in its random effects, so the integration could not be "
+            "checked, and the estimates may be held back from larger variances. A random effect that is added to a "
+            "positive quantity does this: write it as exp(theta + eta).",
+        )
     return (
         f"No affordable rule integrates this model well: estimates may be off by {choice.error:.2g} of their SDs. "
         "Remove random effects that the data cannot show, or give the largest ones tighter priors.",
     )
 
 
-def _refound(analysis: "Analysis", problem: Problem, settings: Settings, pilot: Mode) -> Mode:
+def _refound(analysis: "Analysis", precision: Precision, settings: Settings, pilot: Mode) -> Mode:
     """The mode on a finer rule: from the initial values again where that is cheap, for a history on one rule."""
+    problem, likelihood = analysis.problem_at(settings.method, precision), analysis.likelihood_for(settings.method)
     plain = settings.restarts == 1 and settings.max_evaluations is None
-    if not (plain and problem.effects.names and pilot.converged):
+    solved = likelihood.largest_node_count(precision.rule) * len(likelihood.groups) * likelihood.is_stepped
+    if not (plain and (problem.effects.names or solved > _CHEAP_SOLVES) and pilot.converged):
         mode = analysis._find_mode(problem, settings)
         if mode.converged or not (plain and pilot.converged):
             return mode
@@ -88,10 +96,12 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
         previous, choice = choice, search.cheapest(target)
         if previous is not None and previous.used == choice.used:
             break
-        mode = _refound(analysis, analysis.problem_at(method, choice.used), settings, mode)
+        mode = _refound(analysis, choice.used, settings, mode)
     assert choice is not None
     fine, used = (likelihood.program(precision).terms(mode.values).sum() for precision in (choice.finer, choice.used))
-    warnings = _too_coarse(choice) if choice.error > ACCEPTABLE else ()
+    if not np.isfinite(fine):
+        fine, choice = used, replace(choice, error=np.inf)
+    warnings = () if choice.error <= ACCEPTABLE else _too_coarse(choice)
     notes = (*likelihood.notes, _report(likelihood, choice))
     return Estimate(mode.problem, mode, None, mode.objective - 2 * (fine - used), notes, warnings, _state(choice))
 

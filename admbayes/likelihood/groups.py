@@ -12,9 +12,9 @@ from admbayes.evidence.published import PublishedModel
 from admbayes.evidence.study import Study, naming
 from admbayes.integration.rules import Sobol
 from admbayes.likelihood.published import Publication
-from admbayes.model.expression import ONE, ZERO, symbols
+from admbayes.model.expression import ONE, ZERO, symbol, symbols, walk
 from admbayes.model.signs import is_positive
-from admbayes.model.structure import Structure
+from admbayes.model.structure import TIME, Structure
 from admbayes.moments.design import design_of
 from admbayes.moments.layout import Layout
 from admbayes.moments.population import MomentProgram, fine_rule
@@ -45,10 +45,36 @@ def positive_outputs(structure: Structure) -> frozenset[str]:
     return frozenset(output.name for output in structure.outputs if is_positive(structure, output))
 
 
+def _positive_rows(structure: Structure, study: Study) -> np.ndarray:
+    return np.array([name in positive_outputs(structure) and study.baseline is None for name in study.outputs])
+
+
+@lru_cache(maxsize=64)
+def _noise_before_a_delay(structure: Structure) -> frozenset[str]:
+    """The outputs whose samples are additive noise alone until a delay, which the fit is to find, has passed."""
+    fixed = {symbol("theta", theta.name) for theta in structure.thetas if theta.fixed}
+    parts = list(walk([part.derivative for part in structure.compartments]))
+    delays = [part.lag for part in structure.compartments]
+    delays += [node for node in parts if node.op in ("lt", "le") and TIME in node.args]
+    transit = any(node.kind == "last_dose_time" for node in symbols(parts))
+    if not (transit or {*symbols(delays, "theta"), *symbols(delays, "eta")} - fixed):
+        return frozenset()
+    return frozenset(x.name for x in structure.outputs if x.residual.add is not ZERO and x.residual.transform == "none")
+
+
 def logged_rows(structure: Structure, studies: Sequence[Study]) -> np.ndarray:
-    """Which rows have their means scored on the log scale."""
-    positive = positive_outputs(structure)
-    return np.array([name in positive and study.baseline is None for study in studies for name in study.outputs])
+    """Which rows have their means scored on the log scale.
+
+    Not those before a delayed peak: the log of a prediction of zero would force the delay below the first time.
+    """
+    logged = []
+    for study in studies:
+        outputs, rising = np.array(study.outputs), np.zeros(len(study.times), bool)
+        for name in _noise_before_a_delay(structure) if study.exposure is None else ():
+            peak = np.argmax(np.where(outputs == name, np.nan_to_num(study.mean), -np.inf))
+            rising |= (outputs == name) & (study.times < study.times[peak])
+        logged.append(_positive_rows(structure, study) & ~rising)
+    return np.concatenate(logged)
 
 
 def _fixed_at_zero(layout: Layout, study: Study, calibrated: bool) -> np.ndarray:
@@ -70,13 +96,13 @@ def _fixed_at_zero(layout: Layout, study: Study, calibrated: bool) -> np.ndarray
     # A lognormal residual floors its prediction, so zero comes back as a number too small to be anything else.
     zero = possible & (np.abs(moments.mean) + moments.structural < 1e-20).all(axis=0)
     exact = (moments.variance < 1e-40).all(axis=0)
-    return zero & (exact | (calibrated & (logged_rows(layout.structure, [study]) | undosed)))
+    return zero & (exact | (calibrated & (_positive_rows(layout.structure, study) | undosed)))
 
 
 def _scorable(layout: Layout, study: Study, calibrated: bool) -> tuple[Study | None, list[str]]:
     published, notes = isinstance(study, PublishedModel), []
     zero = _fixed_at_zero(layout, study, calibrated and not published)
-    if zero.all() and (study.mean > 0).any() and logged_rows(layout.structure, [study]).all():
+    if zero.all() and (study.mean > 0).any() and _positive_rows(layout.structure, study).all():
         raise InputError(
             "the model is zero at all of its times, but its means are not. Check that it has a dose, that the dose "
             "reaches this output, and that its times come after the dose."

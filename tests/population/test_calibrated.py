@@ -127,3 +127,17 @@ def test_published_exposures(kind, sampled):
         assert [mean, sd] == pytest.approx(25 * np.exp(0.025) * np.array([1, np.expm1(0.05) ** 0.5]), rel=1e-5)
     function = analysis.problem().likelihood
     np.testing.assert_allclose(function(truth)[1], numerical_gradient(lambda x: function(x)[0], truth), 1e-4, 1e-5)
+
+
+def test_noise_before_the_lag_does_not_force_the_lag_below_it():
+    model = model_of(
+        "tlag <- log(0.6); tka <- 0.4; tcl <- log(4); v <- fix(25); s <- 0.15; a <- 0.03; eta.cl ~ 0.09",
+        "d/dt(depot) <- -exp(tka) * depot\n alag(depot) <- exp(tlag)\n"
+        "d/dt(central) <- exp(tka) * depot - exp(tcl + eta.cl) / v * central\n cp <- central / v\n"
+        "cp ~ add(a) + prop(s)",
+    )
+    times = [0.25, 0.75, 1, 1.5, 3, 6, 12]
+    exact = adm.simulate_study(model, "a", n=24, times=times, dose=100, exact=True)
+    study = adm.Study("a", n=24, times=times, mean=[0.004, *exact.mean[1:]], sd=exact.sd, dose=100)
+    table = adm.Analysis(model, [study]).fit("map").summary()
+    assert table.estimate["tlag"] == pytest.approx(np.log(0.6), abs=0.02)

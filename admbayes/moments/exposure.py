@@ -24,7 +24,8 @@ class Grid(NamedTuple):
 def _curve(start: float, end: float, doses: Sequence[Dose], panels_per_doubling: int) -> Grid:
     """Gauss-Legendre panels that widen away from each dose and each end of an infusion, where the curve bends."""
     end = start + _HORIZON if math.isinf(end) else end
-    bends = [dose_times(dose, start) + shift for dose in doses for shift in {0.0, dose.duration or 0.0}]
+    lengths = [dose.amount / dose.rate if dose.rate else dose.duration or 0.0 for dose in doses]
+    bends = [dose_times(x, start) + shift for x, length in zip(doses, lengths, strict=True) for shift in {0.0, length}]
     edges = np.unique(np.clip(np.concatenate([[start, end], *bends]), start, end))
     times, weights = [edges], [np.zeros(len(edges))]
     for left, right in zip(edges[:-1], edges[1:], strict=True):

@@ -131,9 +131,8 @@ class Coordinates(Target):
             rises = np.array([loss(self.centre + side * direction)[0] - lowest for side in sides])
             # Count the volume that widening adds, and leave out the slope: the centre need not be the mode.
             shares, logs = widenings[2][widenings[1] == i, None], sides * direction[i]
-            rises -= sides * (pull @ direction) + (np.log1p(shares * np.expm1(2 * logs)) / 2 - shares * logs).sum(
-                axis=0
-            )
+            widened = np.logaddexp(np.log1p(-shares), np.log(shares) + 2 * logs) / 2 - shares * logs
+            rises -= sides * (pull @ direction) + widened.sum(axis=0)
             ahead, behind = np.sqrt(np.nan_to_num(rises, nan=100).clip(0.01, 100))
             skew = (ahead - behind) / (ahead + behind)
             bends[i] = np.clip(1.6 * skew, -0.7, 0.7) * (abs(skew) > 0.1)

@@ -217,16 +217,18 @@ class Loss:
     """Minus that log posterior and its gradient; infinite where it cannot be computed.
 
     Each call starts its search for the effects from those of the best point so far, which `values` holds. `tilt`
-    adds a linear term.
+    adds a linear term. If the effects are `held`, they stay at `values`, and a call costs one gradient.
     """
 
-    def __init__(self, space: Space, values: Floats | None = None, tilt: Floats | None = None) -> None:
+    def __init__(
+        self, space: Space, values: Floats | None = None, tilt: Floats | None = None, held: bool = False
+    ) -> None:
         self.space, self.tilt, self.least = space, tilt, math.inf
         groups, width = space.shape
         self.values = np.zeros(space.size + groups * width)
         if values is not None and len(values) == len(self.values):
             self.values[space.size :] = values[space.size :] * space.active.ravel()
-        self.curvatures = np.zeros((groups, width, width))
+        self.curvatures = np.zeros((0 if held else groups, width, width))
         self.heavy_tailed = False  # whether any group's likelihood has been seen to bend the wrong way
 
     def solve(self, point: Floats) -> tuple[float, Floats, Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -92,6 +92,12 @@ class Mode:
             proposal = -0.5 * (nu + white.shape[1]) * np.log1p(np.square(white).sum(axis=1) / nu)
         values, densities = self.coordinates.values_and_densities(white)
         return values, densities - proposal
+
+    def following(self, earlier: "Mode") -> "Mode":
+        """With this descent's steps added to those of the last restart of an `earlier` one."""
+        path = self.path.copy()
+        path[:, 0], path[:, 1] = earlier.path[-1, 0], earlier.path[-1, 1] + 1 + np.arange(len(path))
+        return replace(self, path=np.vstack([earlier.path, path]))
 
     @property
     def restart_objectives(self) -> Floats:

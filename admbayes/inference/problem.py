@@ -61,6 +61,10 @@ class Problem:
     effects: Effects = field(default_factory=Effects)
 
     @property
+    def has_proper_priors(self) -> bool:
+        return all(parameter.prior and not parameter.prior.flat for parameter in self.parameters)
+
+    @property
     def value_names(self) -> list[str]:
         """The name of each entry of a value vector."""
         effects = [f"effect[{group}, {name}]" for group in self.effects.groups for name in self.effects.names]

@@ -11,6 +11,7 @@ from admbayes.inference.mode import Mode, find_mode
 from admbayes.inference.priors import Prior
 from admbayes.inference.problem import Problem, families, variable_name
 from admbayes.inference.space import bounds_of
+from admbayes.kernels.native import Floats
 from admbayes.likelihood.op import LogLikelihood
 
 
@@ -70,9 +71,9 @@ def _effects(model: Any, mode: Mode, parameters: Any) -> Any:
     return pm.Deterministic("study_effect", raw * sds / spread * space.active, dims=dims)
 
 
-def build_model(problem: Problem) -> Any:
+def build_model(problem: Problem, near: Floats | None = None) -> Any:
     """Each parameter is a variable of its own name, starting at the mode; a family such as `d[...]` is one vector."""
-    mode = find_mode(problem, seed=0, for_sampling=True)
+    mode = find_mode(problem, start=near, seed=0, for_sampling=True)
     starts = dict(zip(mode.space.names, mode.values, strict=False))
     priors = {each.name: (each.prior or Prior("Flat")).truncated(*bounds_of(each)) for each in problem.parameters}
     pieces, order = [], list[str]()

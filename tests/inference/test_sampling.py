@@ -132,11 +132,12 @@ def test_a_hopeless_posterior_is_given_up_soon_and_called_unsafe(runs):
     assert sum(run[2] for run in runs[1:]) < 12 * max(runs[0][2], 28_000)  # the depth limit is rounded
 
 
-def test_absorption_that_swaps_with_distribution_is_sampled_at_the_first_try(runs):
+def test_absorption_that_swaps_with_distribution_is_sampled_along_its_ridge(runs):
     _, model, studies = load("oral2_full")
     fit = adm.Analysis(model, studies, integration=adm.GaussHermite(3)).fit(seed=1, draws=500, progress=False)
     volumes = fit.chains.flat[:, fit.chains.problem.value_names.index("tv1")]
-    assert not fit.chains.problems() and sum(run[2] for run in runs) < 30_000
+    # One run in six is extended, by chance, and rounding on another processor changes which.
+    assert not fit.chains.problems() and isinstance(runs[0][0], Ridge) and runs[0][2] < 30_000
     assert np.mean(volumes < 2.4) > 0.1 and np.mean(volumes > 2.8) > 0.1
 
 

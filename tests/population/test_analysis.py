@@ -221,3 +221,16 @@ def test_a_mode_that_the_chains_never_reach_is_named():
     analysis = adm.Analysis(model, [study], priors={"a": Prior("Normal", sigma=3)}, likelihood="classic")
     fit = analysis.fit(seed=1, restarts=12, restart_sd=3, progress=False)
     assert any("another mode, at a = " in warning for warning in fit.warnings)
+
+
+def test_a_start_with_absorption_and_elimination_swapped_still_finds_the_truth():
+    truth = model_of(
+        "tka <- log(2); tcl <- log(6); tv <- log(50); s <- 0.15; eta.cl ~ 0.09; eta.v ~ 0.04",
+        "ka <- exp(tka)\n cl <- exp(tcl + eta.cl)\n v <- exp(tv + eta.v)\n cp <- linCmt()\n cp ~ prop(s)",
+    )
+    study = adm.simulate_study(truth, "a", n=100, times=[0.3, 0.7, 1.5, 3, 6, 12, 24], dose=100, spread="cov", seed=1)
+    swapped = adm.Analysis(truth.update(tka=np.log(0.2), tv=np.log(5)), [study])
+    assert swapped.fit("ml").summary().back_transformed["tka"] < 0.2
+    fit = swapped.fit("map")
+    assert fit.summary().back_transformed["tka"] == pytest.approx(2, rel=0.15)
+    assert "local optimum" in " ".join(fit.notes) and fit.history.tka[0] == pytest.approx(np.log(0.2))

@@ -10,7 +10,7 @@ from scipy.special import expit, ndtr
 
 from admbayes.analyses.base import BaseAnalysis
 from admbayes.analyses.fit import Estimate, Fit, Settings
-from admbayes.analyses.population.estimation import estimate, unanchored_choice
+from admbayes.analyses.population.estimation import estimate, plain_problem
 from admbayes.analyses.population.fit import PopulationFit
 from admbayes.analyses.prediction.replay import ProfileCheck, Replay
 from admbayes.errors import InputError, unknown
@@ -151,9 +151,7 @@ class Analysis(BaseAnalysis):
         """The same posterior as a plain `pm.Model`. Under "auto", its rule is chosen around the mode."""
         from admbayes.inference.pymc_model import build_model
 
-        if isinstance(self.integration, Rule):
-            return build_model(self.problem())
-        return build_model(self.problem_at("nuts", unanchored_choice(self).used))
+        return build_model(*plain_problem(self))
 
     def _layout_of(self, problem: Problem) -> Layout:
         names = [parameter.name for parameter in problem.parameters]

@@ -10,6 +10,7 @@ from admbayes.inference.mode import RIVALRY, Mode, find_mode
 from admbayes.inference.precision import ACCEPTABLE, Choice, Search, verified
 from admbayes.inference.problem import Problem
 from admbayes.inference.sampling import approximate_draws
+from admbayes.inference.scouting import best_mode
 from admbayes.integration.rules import Rule
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import check_autocorrelation
@@ -33,9 +34,13 @@ def _around(mode: Mode) -> Floats:
     return np.vstack([mode.values, draws[picked[np.isfinite(log_weights[picked])]]])
 
 
-def unanchored_choice(analysis: "Analysis") -> Choice:
-    mode = analysis._find_mode(analysis.problem(), Settings("nuts", 0))
-    return Search(analysis.likelihood_for("nuts"), _around(mode)).cheapest(_TARGET_FOR_SAMPLING)
+def plain_problem(analysis: "Analysis") -> tuple[Problem, Floats]:
+    """The posterior for another sampler, on a rule that needs no anchor, and values near its mode."""
+    mode, _ = _first_mode(analysis, analysis.problem(), Settings("nuts", 0))
+    if isinstance(analysis.integration, Rule):
+        return mode.problem, mode.values
+    choice = Search(analysis.likelihood_for("nuts"), _around(mode)).cheapest(_TARGET_FOR_SAMPLING)
+    return analysis.problem_at("nuts", choice.used), mode.values
 
 
 def _state(choice: Choice) -> dict[str, object]:
@@ -63,27 +68,30 @@ def _too_coarse(choice: Choice) -> tuple[str, ...]:
     )
 
 
-def _refound(analysis: "Analysis", precision: Precision, settings: Settings, pilot: Mode) -> Mode:
+def _first_mode(analysis: "Analysis", problem: Problem, settings: Settings) -> tuple[Mode, tuple[str, ...]]:
+    """The mode, and a note if it is not the one that the initial values led to. With flat priors it always is."""
+    mode = analysis._find_mode(problem, settings)
+    return best_mode(mode) if problem.has_proper_priors and settings.max_evaluations is None else (mode, ())
+
+
+def _refound(analysis: "Analysis", precision: Precision, settings: Settings, pilot: Mode, moved: bool) -> Mode:
     """The mode on a finer rule: from the initial values again where that is cheap, for a history on one rule."""
     problem, likelihood = analysis.problem_at(settings.method, precision), analysis.likelihood_for(settings.method)
-    plain = settings.restarts == 1 and settings.max_evaluations is None
+    can_carry_on = settings.restarts == 1 and settings.max_evaluations is None and pilot.converged
     solved = likelihood.largest_node_count(precision.rule) * len(likelihood.groups) * likelihood.is_stepped
-    if not (plain and (problem.effects.names or solved > _CHEAP_SOLVES) and pilot.converged):
+    if not (moved or (can_carry_on and (problem.effects.names or solved > _CHEAP_SOLVES))):
         mode = analysis._find_mode(problem, settings)
-        if mode.converged or not (plain and pilot.converged):
+        if mode.converged or not can_carry_on:
             return mode
-    mode = analysis._find_mode(problem, settings, pilot.values)
-    path = np.vstack([pilot.path, mode.path])
-    path[:, 1] = np.arange(len(path))
-    return replace(mode, path=path)
+    return analysis._find_mode(problem, replace(settings, restarts=1), pilot.values).following(pilot)
 
 
 def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
     method, likelihood = settings.method, analysis.likelihood_for(settings.method)
     # The sampler's start is a cheaper pilot, but needs proper priors.
     problem = analysis.problem(method)
-    proper = all(parameter.prior and not parameter.prior.flat for parameter in problem.parameters)
-    mode = analysis._find_mode(problem, replace(settings, method="nuts") if proper else settings)
+    pilot = replace(settings, method="nuts") if problem.has_proper_priors else settings
+    mode, moved = _first_mode(analysis, problem, pilot)
     # The classic objective is compared with other programs', so its value matters too, from the first step on.
     exact, target = (0, 2.5 * _TARGET_FOR_OPTIMUM) if likelihood.calibrated else (2, _TARGET_FOR_OPTIMUM)
     starts, choice = np.tile(likelihood.layout.start(), (exact // 2, 1)), None
@@ -96,13 +104,13 @@ def _optimum(analysis: "Analysis", settings: Settings) -> Estimate:
         previous, choice = choice, search.cheapest(target)
         if previous is not None and previous.used == choice.used:
             break
-        mode = _refound(analysis, choice.used, settings, mode)
+        mode = _refound(analysis, choice.used, settings, mode, bool(moved))
     assert choice is not None
     fine, used = (likelihood.program(precision).terms(mode.values).sum() for precision in (choice.finer, choice.used))
     if not np.isfinite(fine):
         fine, choice = used, replace(choice, error=np.inf)
     warnings = () if choice.error <= ACCEPTABLE else _too_coarse(choice)
-    notes = (*likelihood.notes, _report(likelihood, choice))
+    notes = (*moved, *likelihood.notes, _report(likelihood, choice))
     return Estimate(mode.problem, mode, None, mode.objective - 2 * (fine - used), notes, warnings, _state(choice))
 
 
@@ -128,7 +136,7 @@ def _missed_modes(rivals: tuple[Floats, ...], mode: Mode, draws: Floats) -> tupl
 
 def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
     likelihood = analysis.likelihood_for("nuts")
-    mode = analysis._find_mode(analysis.problem(), settings)
+    mode, moved = _first_mode(analysis, analysis.problem(), settings)
     # An error that is spread over many values moves each of them less.
     target = _TARGET_FOR_SAMPLING * float(np.clip(np.sqrt(len(mode.values) / 4), 1, 3))
     once, rivals = replace(settings, restarts=1), (mode.values, *mode.rivals)
@@ -158,7 +166,7 @@ def _posterior(analysis: "Analysis", settings: Settings) -> Estimate:
         mode = analysis._find_mode(analysis.problem_at("nuts", choice.used), once, mode.values)
     choice = replace(choice, error=check.error)
     said = f" over the posterior and moves no mean by more than {check.shift:.2f} SD (Pareto k {check.k:.2f})"
-    notes = (*likelihood.notes, _report(likelihood, choice, said))
+    notes = (*moved, *likelihood.notes, _report(likelihood, choice, said))
     warnings = (*(() if check.passed else _too_coarse(choice)), *_missed_modes(rivals, mode, chains.flat))
     return Estimate(mode.problem, mode, chains, None, notes, warnings, _state(choice))
 
@@ -170,11 +178,8 @@ def estimate(analysis: "Analysis", settings: Settings) -> Estimate:
     if not isinstance(analysis.integration, Rule):
         return (_posterior if method == "nuts" else _optimum)(analysis, settings)
     problem, precision = analysis.problem(method), analysis.starting_precision(method)
-    mode = analysis._find_mode(problem, settings)
+    mode, moved = _first_mode(analysis, problem, settings)
     chains = analysis._sample(problem, mode, settings) if method == "nuts" else None
-    notes = (
-        *likelihood.notes,
-        f"Integration: {precision.rule} as given; its error was not checked.",
-    )
+    notes = (*moved, *likelihood.notes, f"Integration: {precision.rule} as given; its error was not checked.")
     warnings = _missed_modes(mode.rivals, mode, chains.flat) if chains else ()
     return Estimate(problem, mode, chains, None, notes, warnings, _state(Choice(precision, precision, np.nan)))

@@ -144,7 +144,8 @@ class Descent:
             if self.loss(self.point - 4 * inwards)[0] > self.value + CLOSE_ENOUGH:
                 continue
             lowest = (self.point, self.value, self.gradient)
-            for distance in range(1, 40):
+            depth = int(-inwards[i] * self.point[i])  # a line search on a plateau can run a long way out
+            for distance in range(max(1, depth - 40), max(40, depth + 15)):
                 point = self.point + distance * inwards
                 value, gradient = self.loss(point)
                 if value > lowest[1] + 0.01:

@@ -69,6 +69,12 @@ def test_an_estimate_on_its_boundary_is_named_and_has_no_standard_error():
     assert np.isnan(table.loc["tau", "sd"])
 
 
+def test_a_descent_far_out_on_a_plateau_finds_its_way_back():
+    problem = pooled([-3.0, 0.0, 3.0], 0.5).problem("ml")
+    mode = find_mode(problem, start=np.array([0.0, 1e-40]))
+    assert mode.values[1] == pytest.approx((6 - 0.5**2) ** 0.5, rel=1e-3) and not mode.boundary.any()
+
+
 def test_restarts_are_seeded_and_say_whether_they_agree():
     first, second = (arms(4).fit("map", restarts=3, seed=5) for _ in range(2))
     assert first.history.equals(second.history) and "All 3 restarts agree." in first.notes

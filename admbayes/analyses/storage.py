@@ -14,6 +14,7 @@ import admbayes
 from admbayes.analyses.base import BaseAnalysis
 from admbayes.analyses.fit import Estimate, Fit, Settings
 from admbayes.errors import InputError
+from admbayes.inference.curvature import Curvature
 from admbayes.inference.mode import Mode
 from admbayes.inference.priors import Prior
 from admbayes.inference.sampling import Chains
@@ -38,7 +39,9 @@ def pack(fit: Fit) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         "estimate": {name: getattr(estimate, name) for name in ("objective", "notes", "warnings", "state")},
     }
     arrays = {name: getattr(mode, name) for name in ("point", "values", "path", "boundary")}
-    if chains is not None:
+    if chains is None:  # measuring it again would change the last digits of the standard errors
+        described["curvature"] = mode.curvature.to_data()
+    else:
         described["chains"] = {"attempts": chains.attempts, "interrupted": chains.interrupted}
         arrays |= {"draws": chains.values} | {_STATISTIC + name: array for name, array in chains.statistics.items()}
     return described, arrays
@@ -57,7 +60,9 @@ def unpack(analysis: BaseAnalysis, described: dict[str, Any], arrays: dict[str, 
     point, values, path = (np.array(arrays[name], float) for name in ("point", "values", "path"))
     mode = Mode(problem, point, values, path=path, boundary=arrays["boundary"].astype(bool), **described["mode"])
     chains = None
-    if "chains" in described:
+    if "curvature" in described:
+        mode.measured = Curvature.from_data(described["curvature"], size)
+    else:
         statistics = {name.removeprefix(_STATISTIC): arrays[name] for name in arrays if name.startswith(_STATISTIC)}
         chains = Chains(problem, arrays["draws"], statistics, **described["chains"])
     notes, warnings = tuple(rest["notes"]), tuple(rest["warnings"])

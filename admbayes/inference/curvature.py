@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -168,6 +169,22 @@ class Curvature:
         if not len(weak):
             return self
         return replace(self, shared=vectors @ rotated @ vectors.T * np.outer(units, units), sharp=True)
+
+    def to_data(self) -> dict[str, Any]:
+        layout = self.layout
+        blocks = {"shared": self.shared, "own": self.own, "cross": self.cross}
+        return {"layout": [layout.shared, layout.own, layout.sources], "sharp": self.sharp, **blocks}
+
+    @classmethod
+    def from_data(cls, data: dict[str, Any], size: int) -> "Curvature":
+        shared, own, sources = data["layout"]
+        count, groups, width = len(shared), len(own), max(map(len, own), default=0)
+        layout = Layout(size, np.array(shared, int), np.array(own, int).reshape(groups, width), tuple(sources))
+        if sorted([*layout.shared, *layout.own[layout.own != size]]) != list(range(size)):
+            raise ValueError("its curvature does not belong to its model")
+        shapes = {"shared": (count, count), "own": (groups, width, width), "cross": (groups, width, count)}
+        blocks = {name: np.array(data[name], float).reshape(shape) for name, shape in shapes.items()}
+        return cls(layout, sharp=data["sharp"], **blocks)
 
     def diagonal(self) -> Floats:
         return self.layout.join(self.shared.diagonal(), self.own.diagonal(axis1=1, axis2=2))

@@ -15,7 +15,7 @@ def test_a_loaded_fit_equals_the_saved_one(method, tmp_path):
     fit = pooled(priors={"tau": Prior("Gamma", alpha=2, beta=3, upper=4)}).fit(method, seed=1, progress=False)
     fit.save(tmp_path / "fit.nc")
     loaded = adm.load(tmp_path / "fit.nc")
-    pd.testing.assert_frame_equal(loaded.summary(), fit.summary(), rtol=1e-3)
+    pd.testing.assert_frame_equal(loaded.summary(), fit.summary(), check_exact=True)
     assert loaded.analysis.priors == fit.analysis.priors and loaded.notes == fit.notes
     assert [path.name for path in tmp_path.iterdir()] == ["fit.nc"]
     if method == "nuts":

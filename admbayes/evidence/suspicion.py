@@ -188,7 +188,7 @@ def _mislabelled_spreads(group: Mapping[int, Study], relative: bool, concentrati
         n, ratio = float(group[i].n.max()), level / usual
         size = f"its SDs are {level:.0%} of the mean" if relative else f"its SDs are {level:.0%} of the usual"
         size += f", against {usual:.0%} in other studies" if relative and ratio != 1 else ""
-        too_small = ratio < min(0.6 if len(papers) > 2 else 0.5, n**-0.25)
+        too_small = ratio < min(0.5, n**-0.25)
         if n >= 4 and (too_small or relative and concentration and level < _LOWEST_CONCENTRATION_CV):
             yield i, f"{size}, so they may be SEMs labelled as SDs. Check the paper, and enter a SEM as sem"
         elif ratio > max(3, n**0.25) and len(papers) != 2:

@@ -91,6 +91,8 @@ def _law(flag: str, text: str, family: Any) -> Any:
     try:
         tree = ast.parse(text, mode="eval").body
         if not (isinstance(tree, ast.Call) and isinstance(tree.func, ast.Name)):
+            if flag == "--prior":
+                raise ValueError(text)
             return float(text)
         named = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in tree.keywords}
         return family(tree.func.id)(*map(ast.literal_eval, tree.args), **named)

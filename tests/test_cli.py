@@ -123,6 +123,7 @@ def test_check_takes_the_options_that_a_table_needs(inputs, capsys):
         (["--population", "WT=LogNormal(mean=2*35)"], "named numbers"),
         (["--between", "eta.cl"], "NAME=VALUE"),
         (["--prior", "tlc=Normal(mu=0, sigma=1)"], "Did you mean"),
+        (["--prior", "tcl=3"], "named numbers"),
         (["--draws", "0"], "draws"),
     ],
 )

@@ -6,6 +6,7 @@ import numpy as np
 
 from admbayes.diagnostics.deviance import Deviance, paired_deviances
 from admbayes.diagnostics.predictive import Replicates
+from admbayes.errors import InputError
 
 
 class PredictiveCheck(Replicates):
@@ -35,4 +36,6 @@ def leverage_panel(fit: Any) -> dict[str, Any]:
 def deviance_pairs_figure(first: Deviance, second: Deviance, names: tuple[str, str]) -> Any:
     from admbayes.plots.deviance_pairs import plot_deviance_pairs
 
+    if not isinstance(names, tuple | list) or len(names) != 2:
+        raise InputError(f'names is {names!r}. Give one for each fit, such as ("additive", "proportional").')
     return plot_deviance_pairs(paired_deviances(first, second), names)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from admbayes.diagnostics.covariates import SPAN, Position, is_conditional, levels_of, position, spelling
+from admbayes.diagnostics.covariates import SPAN, Position, is_conditional, levels_of, located, position, spelling
 from admbayes.diagnostics.profiles import Profiles, enrolled
 from admbayes.evidence.population import Population
 from admbayes.kernels.native import Floats
@@ -88,7 +88,7 @@ class _Facet:
 
     def _rows(self, x: Any, **columns: Any) -> pd.DataFrame:
         shared = {"parameter": self.parameter, "covariate": self.covariate, "discrete": bool(self.levels)}
-        return pd.DataFrame({"x": x, "level": [self.levels.get(each, "") for each in x], **shared, **columns})
+        return pd.DataFrame({"x": x, "level": [self.levels.get(each, "") for each in x], **shared} | columns)
 
     def _fitted(self, x: Floats, source: int | None) -> Floats:
         values = self.profiles.point[None] if self.profiles.draws is None else self.profiles.draws
@@ -110,12 +110,12 @@ class _Facet:
         if group.publication is None:
             own = any(name.kind in ("effect", "free") for name in symbols([self.quantity]))
             return ("study effect", self._fitted(x, group.source).mean(axis=0)) if own else ("none", np.nan * x)
-        layout, population = Layout(group.publication.source.model.structure), enrolled(group)
+        layout = Layout(group.publication.source.model.structure)
         if (quantity := _definition(layout, self.parameter)) is None:
             return "none", np.nan * x
         own_only = [name for name in layout.structure.covariates if name not in self.at]
         at: dict[str, Any] = {name: _centre([group], name) for name in own_only}
-        at |= self.at | (population.at if population else {}) | {self.covariate: x}
+        at |= self.at | {self.covariate: x}
         return "published", _typical(layout, quantity, layout.start(), 0, at)
 
     def sources(self) -> Iterator[pd.DataFrame]:
@@ -127,7 +127,8 @@ class _Facet:
             origin, value = self._own(group, x)
             span = dict(zip(SPAN, place[1:], strict=True))
             if kind == "marginal":
-                yield self._rows([place.centre], kind=kind, origin=origin, value=weights @ value, n=n, **span, **names)
+                spot, names["level"] = located(place, self.levels)
+                yield self._rows([spot.centre], kind=kind, origin=origin, value=weights @ value, n=n, **span, **names)
                 continue
             yield self._rows(x, kind=kind, origin=origin, value=value, n=n * weights, **span, **names)
             if not self.levels and not place.is_single:

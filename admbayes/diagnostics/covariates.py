@@ -1,6 +1,6 @@
 """Where each study sits along each covariate, and whether its residuals follow it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -18,6 +18,7 @@ SPAN = ["low", "inner_low", "inner_high", "high"]  # the 2.5th, 10th, 90th and 9
 # The SD of the studies' centres over a typical 10th to 90th range. Chance alone gives samples of 12 about 0.11.
 _LEAST_CONTRAST = 0.15
 _HIGHEST_CODE = 9
+MIXED = "mixed"
 
 
 class Position(NamedTuple):
@@ -80,6 +81,23 @@ def levels_of(groups: Iterable[Group], covariate: str) -> dict[float, str]:
     return dict(sorted((codes | levels).items())) if declared or len(codes) == len(values) else {}
 
 
+def located(place: Position, levels: Mapping[float, str]) -> tuple[Position, str]:
+    """Where some subjects go on a covariate's axis, and the name of that spot.
+
+    A mixture of two levels goes between them. The mean of more codes could be a level that nobody has, so such a
+    mixture goes one step past the last.
+    """
+    if place.is_single or len(levels) < 3:
+        return place, levels.get(place.centre, "") if place.is_single else ""
+    return place._replace(centre=max(levels) + (max(levels) - min(levels)) / (len(levels) - 1)), MIXED
+
+
+def is_assumed(group: Group, covariate: str) -> bool:
+    """Whether a paper said nothing of the covariate, so that its values are only those lent by the user."""
+    said = f"{spelling(enrolled(group), covariate)} was not reported"
+    return not is_conditional(group, covariate) and any(note.startswith(said) for note in group.studies[0].notes)
+
+
 def is_conditional(group: Group, covariate: str) -> bool:
     """Whether the paper reported at values of the covariate, rather than only who was enrolled."""
     study, population = group.studies[0], enrolled(group)
@@ -110,23 +128,32 @@ def _has_contrast(rows: pd.DataFrame) -> bool:
     return bool(rows["x"].std() > max(_LEAST_CONTRAST * within, 1e-9 * rows["x"].abs().max()))
 
 
+def _mean_residuals(profile: Profile) -> Iterator[tuple[str, float, float, float, float]]:
+    """Each output's n and mean z, with its limits. Apart, since a concentration's and a response's can cancel."""
+    outputs = np.array([name for study in profile.group.studies for name in study.outputs])
+    known = np.isfinite(profile.z)
+    for output in dict.fromkeys(outputs[known].tolist()):
+        rows = known & (outputs == output)
+        drawn = np.mean((profile.obs_mean - profile.drawn.mean)[:, rows] / profile.se[rows], axis=1)
+        lower, upper = np.quantile(drawn, [0.025, 0.975]) if len(drawn) > 1 else (np.nan, np.nan)
+        yield output, profile.n[rows].max(), drawn.mean(), lower, upper
+
+
 def residual_table(profiles: Profiles, level: str) -> pd.DataFrame:
     groups = profiles.likelihood.groups
-    columns = ["covariate", "study", "source", "kind", "discrete", "level", "x", *SPAN, "n", "z", "z_lower", "z_upper"]
-    tables = []
+    columns = ["covariate", "output", "study", "source", "kind", "discrete", "level", "x", *SPAN]
+    columns += ["n", "z", "z_lower", "z_upper"]
+    rows = []
     for covariate in covariate_names(groups):
-        levels, rows = levels_of(groups, covariate), []
+        levels = levels_of(groups, covariate)
         for strata in profiles.strata(level, covariate if levels else None):
+            if is_assumed(strata[0].group, covariate):
+                continue
             kind = "conditional" if is_conditional(strata[0].group, covariate) else "marginal"
             for place, profile in (by_level if levels else as_whole)(strata, covariate):
-                if not (known := np.isfinite(profile.z)).any():
-                    continue
-                drawn = np.mean((profile.obs_mean - profile.drawn.mean)[:, known] / profile.se[known], axis=1)
-                limits = np.quantile(drawn, [0.025, 0.975]) if len(drawn) > 1 else (np.nan, np.nan)
-                named = levels.get(place.centre, "") if place.is_single else ""
-                described = covariate, profile.name, profile.source, kind, bool(levels), named
-                rows.append((*described, *place, profile.n.max(), drawn.mean(), *limits))
-        if rows:
-            table = pd.DataFrame(rows, columns=columns)
-            tables.append(table.assign(contrast=_has_contrast(table)))
+                spot, named = located(place, levels)
+                described = profile.name, profile.source, kind, bool(levels), named, *spot
+                rows += [(covariate, output, *described, *rest) for output, *rest in _mean_residuals(profile)]
+    facets = pd.DataFrame(rows, columns=columns).groupby(["covariate", "output"], sort=False)
+    tables = [facet.assign(contrast=_has_contrast(facet)) for _, facet in facets]
     return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=[*columns, "contrast"])

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from admbayes.diagnostics.covariates import covariate_names, levels_of, position
+from admbayes.diagnostics.covariates import MIXED, covariate_names, is_assumed, levels_of, position
 from admbayes.diagnostics.moments import QUANTITY, moments_table
 from admbayes.diagnostics.profiles import Profile, Profiles, pooled
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.covariate_names import same_covariate
 from admbayes.kernels.native import Floats
 
-MIXED, UNREPORTED, OVERALL = "mixed", "not reported", "all"
+UNREPORTED, OVERALL = "not reported", "all"
 _MOST_NUMERIC_LEVELS = 4
 _TIME_SLACK, _MOST_UNMATCHED = 0.25, 1 / 3
 
@@ -35,22 +35,27 @@ def _value(stratum: Profile, by: str, levels: Mapping[float, str]) -> Any:
     for study in stratum.group.studies:
         if study.labels.get(by) is not None:
             return study.labels[by]
-    if (place := position(stratum.population, by)) is None:
+    if (place := position(stratum.population, by)) is None or is_assumed(stratum.group, by):
         return UNREPORTED
     if levels:
         return levels.get(place.centre, MIXED) if place.is_single else MIXED
     return place.centre
 
 
+def _shown(number: Any) -> str:
+    """Four figures, but every digit of a large number, which may be a code."""
+    return f"{number:.0f}" if abs(number) >= 1e4 else f"{number:.4g}"
+
+
 def _named(values: Sequence[Any], sizes: Sequence[float]) -> dict[Any, str]:
     """Each value's subgroup, in the order of the table. Many different numbers are split at the subjects' median."""
     numeric = [(x, n) for x, n in zip(values, sizes, strict=True) if isinstance(x, Real) and not isinstance(x, bool)]
     numbers = sorted({x for x, _ in numeric})
-    names = {x: f"{x:.4g}" for x in numbers}
+    names = {x: _shown(x) for x in numbers}
     if len(numbers) > _MOST_NUMERIC_LEVELS:
         x, n = np.array(numeric, float).T
         middle = min(float(np.quantile(x, 0.5, weights=n, method="inverted_cdf")), float(numbers[-2]))
-        names = {x: f"{'≤' if x <= middle else '>'} {middle:.4g}" for x in numbers}
+        names = {x: f"{'≤' if x <= middle else '>'} {_shown(middle)}" for x in numbers}
     rest = sorted({x for x in values if x not in names}, key=lambda x: (x in (MIXED, UNREPORTED), str(x)))
     return names | {x: str(x) for x in rest}
 
@@ -104,7 +109,7 @@ def _windows(windows: Any, times: Floats) -> dict[str, tuple[float, float]]:
         ends = np.array(given, float)
     except (TypeError, ValueError):
         ends = np.full((1, 2), np.nan)
-    if ends.ndim == 1 and ends.size and not isinstance(windows, Mapping | str):
+    if ends.ndim == 1 and ends.size and not (isinstance(windows, Mapping | str) or np.isnan(ends).any()):
         edges = [*[times.min()] * int(times.min() < ends[0]), *ends, *[times.max()] * int(times.max() > ends[-1])]
         ends = np.column_stack([edges[:-1], edges[1:]])
     if ends.size and not (ends.shape[1:] == (2,) and (ends[:, 0] <= ends[:, 1]).all()):
@@ -214,5 +219,11 @@ def subgroup_table(profiles: Profiles, by: str, windows: Any) -> pd.DataFrame:
             where = {"output": output, "statistic": statistic, "window": name, "start": start, "end": end}
             summary = _summarised(rows[inside], pieces, rows["group"].nunique() == 1)
             records += [{"group": record["group"]} | where | record for record in summary]
+    asked = _windows(windows, np.zeros(1)) if windows is not None else {}
+    if asked and all(record["window"] == OVERALL for record in records) and (table["window"] == "").any():
+        raise InputError(
+            f"windows is {windows!r}, but none of them holds a mean: the times run from {table['time'].min():g} to "
+            f"{table['time'].max():g}. Give the windows in the model's unit of time."
+        )
     order = {name: index for index, name in enumerate(table["group"].unique())}
     return pd.DataFrame(sorted(records, key=lambda x: (x["output"], x["statistic"], order[x["group"]])))

@@ -7,8 +7,10 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.image import BboxImage
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator
+from matplotlib.transforms import Bbox, TransformedBbox
 
 from admbayes.diagnostics.moments import stars
 from admbayes.kernels.native import Floats
@@ -27,46 +29,60 @@ def _reach(*matrices: Floats) -> float:
     return float(np.abs(np.nan_to_num(matrices, posinf=0, neginf=0)).max()) or 1.0
 
 
-def _heatmap(axis: Any, matrix: Floats, ticks: list[str], reach: float, colours: Any) -> Any:
-    image = axis.imshow(matrix, cmap=colours, vmin=-reach, vmax=reach, interpolation="none", aspect="auto")
+def _heatmap(axis: Any, matrix: Floats, reach: float, colours: Any) -> Any:
+    axis.spines[:].set_visible(False)
+    return axis.imshow(matrix, cmap=colours, vmin=-reach, vmax=reach, interpolation="none", aspect="auto")
+
+
+def _times(side: Any, ticks: list[str]) -> None:
     shown = range(0, len(ticks), -(-len(ticks) // _MOST_TICKS))
     texts = [ticks[index] for index in shown]
-    axis.set_xticks(shown, texts, rotation=45 if len(shown) * max(map(len, texts)) > 28 else 0)
-    axis.set_yticks(shown, texts)
-    axis.tick_params(length=0)
-    axis.spines[:].set_visible(False)
-    return image
+    crowded = side.axis_name == "x" and len(shown) * max(map(len, texts)) > 28
+    side.set_tick_params(bottom=False, left=False, pad=0, labelrotation=45 * crowded)
+    side.set_ticks(shown, texts)
 
 
 def _scale(axis: Any, image: Any) -> None:
-    box = axis.get_position()
-    place = axis.figure.add_axes((box.x1 + 0.03 * box.width, box.y0, 0.045 * box.width, box.height))
-    bar = axis.figure.colorbar(image, cax=place, ticks=MaxNLocator(4, symmetric=True), format="%.3g")
-    place.tick_params(labelsize=SMALL, length=2)
-    place.yaxis.set_label_coords(0, 0)  # A fixed place spares measuring the ticks.
-    place.set_title("", y=1)
-    bar.outline.set_linewidth(0.4)
+    """A colour bar of plain artists. Matplotlib's own is a further Axes, which costs as much as the heatmap."""
+    low, high = image.get_clim()
+    box, across = Bbox.from_bounds(1.03, 0, 0.045, 1), axis.transAxes
+    ramp = BboxImage(TransformedBbox(box, across), cmap=image.cmap, norm=image.norm, origin="lower", clip_on=False)
+    ramp.set_data(np.linspace(low, high, 128)[:, None])
+    axis.add_artist(ramp)
+    axis.add_artist(Rectangle((box.x0, 0), box.width, 1, transform=across, fill=False, linewidth=0.4, clip_on=False))
+    for tick in MaxNLocator(5, steps=[1, 2, 5, 10], symmetric=True).tick_values(low, high):
+        if low <= tick <= high:
+            text = f"{tick:.6g}".replace("-", "\N{MINUS SIGN}")
+            height = (tick - low) / (high - low)
+            axis.text(box.x1 + 0.02, height, text, transform=across, va="center", size=SMALL, gid="scale")
 
 
-def _arm(axes: list[Any], rows: pd.DataFrame, prefix: str) -> None:
+def _arm(axes: list[Any], rows: pd.DataFrame, prefix: str, columns: int) -> None:
     size = round(len(rows) ** 0.5)
     observed, predicted, residual, z = (
         rows[name].to_numpy().reshape(size, size) for name in ("obs_cov", "pred_cov", "residual", "z")
     )
     ticks = [f"{time:.4g}" for time in rows["time"].to_numpy()[::size]]
     shared = _reach(observed, predicted)
-    _heatmap(axes[0], observed, ticks, shared, _LEVELS)
-    _scale(axes[1], _heatmap(axes[1], predicted, ticks, shared, _LEVELS))
-    _scale(axes[2], _heatmap(axes[2], residual, ticks, _reach(residual), _RESIDUALS))
-    _scale(axes[3], _heatmap(axes[3], z, ticks, reach := max(_reach(z), 3.29), _RESIDUALS))
+    _heatmap(axes[0], observed, shared, _LEVELS)
+    _scale(axes[1], _heatmap(axes[1], predicted, shared, _LEVELS))
+    _scale(axes[2], _heatmap(axes[2], residual, _reach(residual), _RESIDUALS))
+    _scale(axes[3], _heatmap(axes[3], z, reach := max(_reach(z), 3.29), _RESIDUALS))
     for (row, column), text in zip(np.ndindex(size, size), stars(z.ravel()), strict=True):
         if text and size <= _MOST_STARRED:
             colour = "white" if abs(z[row, column]) > 0.6 * reach else "black"
-            axes[3].text(column, row, text, ha="center", va="center", size=min(10, 95 / size), color=colour)
+            axes[3].text(
+                column, row, text, ha="center", va="center", size=min(10, 95 / size), color=colour, gid="stars"
+            )
     across = with_unit("Time", rows["time_unit"])
     titles = "Observed", "Predicted", "Observed − predicted", "Standardised residual"
-    for axis, title in zip(axes, titles, strict=True):
+    for index, (axis, title) in enumerate(zip(axes, titles, strict=True)):
         name_axes(axis, title, across, across)
+        # All four have the same times, so only the outer sides show them.
+        for side, outer in ((axis.xaxis, index >= 4 - columns), (axis.yaxis, index % columns == 0)):
+            side.set_visible(outer)
+            if outer:
+                _times(side, ticks)
     if prefix:
         axes[0].text(0, 1.15, label(prefix, 150), transform=axes[0].transAxes, weight="bold", size=NORMAL)
 
@@ -80,9 +96,10 @@ def plot_covariance(rows: pd.DataFrame) -> Figure:
     several, unit = len(arms) > 1, rows["unit"].iloc[0]
     title = f"{arms[0]['source' if several else 'study'].iloc[0]}: covariance of {quantity(rows)}"
     gaps = any(arm["obs_cov"].isna().any() for arm in arms)
+    columns = 4 if several else 2
     drawn, axes = sheet(
         4 * len(arms),
-        columns=4 if several else 2,
+        columns=columns,
         size=(_SIDE, _SIDE),
         title=title + (f", ({unit})²" if unit else ""),
         key=[(Patch(color=UNREPORTED), "not reported")] if gaps else [],
@@ -91,5 +108,5 @@ def plot_covariance(rows: pd.DataFrame) -> Figure:
         bottom=0.7,
     )
     for index, arm in enumerate(arms):
-        _arm(axes[4 * index : 4 * index + 4], arm, arm_name(arm) if several else "")
+        _arm(axes[4 * index : 4 * index + 4], arm, arm_name(arm) if several else "", columns)
     return drawn

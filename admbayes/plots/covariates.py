@@ -8,8 +8,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from admbayes.plots.sheet import Key, Looks, areas, name_axes, series_key, sheet, size_key, z_guides
-from admbayes.plots.style import BLACK, GREY, label
+from admbayes.plots.sheet import (
+    BOTTOM,
+    Key,
+    Looks,
+    areas,
+    further_lines,
+    name_axes,
+    series_key,
+    sheet,
+    size_key,
+    wrapped_ticks,
+    z_guides,
+)
+from admbayes.plots.style import BLACK, GREY
 
 MARKERS = {"conditional": "D", "marginal": "o"}
 _FIT: dict[str, Any] = {"color": BLACK, "linestyle": ":", "linewidth": 1.4, "markerfacecolor": "none", "markersize": 8}
@@ -36,12 +48,21 @@ def _marks(
                     )
 
 
-def _level_axis(axis: Any, rows: pd.DataFrame) -> None:
-    named = rows[rows["level"] != ""].drop_duplicates("x").sort_values("x")
-    low, high = min(rows["x"].min(), rows["low"].min()), max(rows["x"].max(), rows["high"].max())
-    if len(named):
-        axis.set_xticks(named["x"], [label(text, max(40 // len(named), 6)).split("\n")[0] for text in named["level"]])
-    axis.set_xlim(low - 0.2 * (high - low or 1), high + 0.2 * (high - low or 1))
+def _sheet(facets: list[pd.DataFrame], key: Key) -> tuple[Figure, list[Any]]:
+    """An axis for each facet. That of a discrete covariate is ticked at its levels."""
+    size = (3.4, 2.6) if len(facets) > 1 else (5.4, 3.5)
+    named = [rows[rows["level"] != ""].drop_duplicates("x").sort_values("x") for rows in facets]
+    ticks = [wrapped_ticks(list(rows["level"]), size[0]) for rows in named]
+    bottom = BOTTOM + max(map(further_lines, ticks))
+    drawn, axes = sheet(len(facets), columns=2 + (len(facets) > 4), size=size, key=key, bottom=bottom)
+    for axis, rows, levels, texts in zip(axes, facets, named, ticks, strict=True):
+        if texts:
+            axis.set_xticks(levels["x"], texts)
+        if rows["discrete"].iloc[0]:
+            low, high = min(rows["x"].min(), rows["low"].min()), max(rows["x"].max(), rows["high"].max())
+            margin = (high - low or 1) * 0.5 / max(len(texts) - 1, 2)
+            axis.set_xlim(low - margin, high + margin)
+    return drawn, axes
 
 
 def _key(marks: pd.DataFrame, looks: Looks) -> list[tuple[Any, str]]:
@@ -49,7 +70,7 @@ def _key(marks: pd.DataFrame, looks: Looks) -> list[tuple[Any, str]]:
         {name: looks[name] for name in marks["source"].unique()}, marker="", linestyle="-", linewidth=4
     )
     kinds = {kind: {"marker": marker} for kind, marker in MARKERS.items() if (marks["kind"] == kind).any()}
-    facet = [name for name in ("parameter", "covariate") if name in marks]
+    facet = [name for name in ("parameter", "covariate", "output") if name in marks]
     whole = marks.groupby([*facet, "study"])["n"].sum()
     return [*sources, *series_key(kinds, color=GREY, linestyle=""), *(size_key(marks["n"]) if size_key(whole) else [])]
 
@@ -75,7 +96,9 @@ def _effect(axis: Any, rows: pd.DataFrame, looks: Looks, largest: float) -> None
         colour, valued = looks[str(source)]["color"], own.dropna(subset="value")
         marks = valued[valued["kind"] != "line"]
         curves = [curve for _, curve in valued[valued["kind"] == "line"].groupby("study")]
-        levels = marks[(marks["kind"] == "conditional") & ~marks["study"].isin([c["study"].iloc[0] for c in curves])]
+        # Marks from a study effect have the fit's slope, so a line through them would show agreement for nothing.
+        levels = marks[(marks["kind"] == "conditional") & (marks["origin"] == "published")]
+        levels = levels[~levels["study"].isin([curve["study"].iloc[0] for curve in curves])]
         curves += [levels.sort_values("x")] if levels["x"].nunique() > 1 else []
         for curve in curves:
             axis.plot(curve["x"], curve["value"], color=colour, linewidth=1.5, gid=f"line {source}")
@@ -90,8 +113,6 @@ def _effect(axis: Any, rows: pd.DataFrame, looks: Looks, largest: float) -> None
             _marks(axis, rest, y, colour, 3 * largest, hollow=True, transform=axis.get_xaxis_transform())
         axis.set_yticks([tick for tick in axis.get_yticks() if low <= tick <= high])
         axis.set_ylim(high - (high - low) / (0.96 - strip), high)
-    if rows["discrete"].iloc[0]:
-        _level_axis(axis, rows)
 
 
 def plot_covariate_effects(table: pd.DataFrame, looks: Looks) -> Figure:
@@ -107,8 +128,7 @@ def plot_covariate_effects(table: pd.DataFrame, looks: Looks) -> Figure:
     hollow: dict[str, Any] = {"marker": "o", "linestyle": "", "color": GREY, "markerfacecolor": "white"}
     for origin, text in (("study effect", "the fit, with study effect"), ("none", "at the foot: range only")):
         extra += [(Line2D([], [], **hollow), text)] if (marks["origin"] == origin).any() else []
-    size = (3.4, 2.6) if len(facets) > 1 else (5.4, 3.5)
-    drawn, axes = sheet(len(facets), columns=2 + (len(facets) > 4), size=size, key=[*_key(marks, looks), *key, *extra])
+    drawn, axes = _sheet([rows for _, rows in facets], [*_key(marks, looks), *key, *extra])
     for axis, ((parameter, covariate), rows) in zip(axes, facets, strict=True):
         _effect(axis, rows, looks, marks["n"].max())
         name_axes(axis, f"{parameter} against {covariate}", str(covariate), f"Typical {parameter}")
@@ -117,13 +137,12 @@ def plot_covariate_effects(table: pd.DataFrame, looks: Looks) -> Figure:
 
 def plot_covariate_residuals(table: pd.DataFrame, looks: Looks) -> Figure:
     """Draw `fit.covariate_residuals()`. A slope, or grey pairs that all tilt one way, is a wrong covariate form."""
-    facets = list(table.groupby("covariate", sort=False))
+    facets = list(table.groupby(["covariate", "output"], sort=False))
     key = _key(table, looks)
     trend: dict[str, Any] = {"color": BLACK, "linestyle": "--", "linewidth": 1.1}
     key += [] if table["discrete"].all() else [(Line2D([], [], **trend), "trend across studies")]
-    size = (3.4, 2.6) if len(facets) > 1 else (5.4, 3.5)
-    drawn, axes = sheet(len(facets), columns=2 + (len(facets) > 4), size=size, key=key)
-    for axis, (covariate, rows) in zip(axes, facets, strict=True):
+    drawn, axes = _sheet([rows for _, rows in facets], key)
+    for axis, ((covariate, output), rows) in zip(axes, facets, strict=True):
         z_guides(axis, ":")
         discrete = rows["discrete"].iloc[0]
         for source, own in rows.groupby("source", sort=False):
@@ -135,10 +154,8 @@ def plot_covariate_residuals(table: pd.DataFrame, looks: Looks) -> Figure:
                 axis.hlines(conditional["z"], conditional["low"], conditional["high"], colour, linewidth=1.5)
             elif len(pair := conditional.groupby("x")["z"].mean()) > 1:
                 axis.plot(pair.index, pair, color=GREY, linewidth=0.9, gid=f"pair {source}")
-        if discrete:
-            _level_axis(axis, rows)
-        elif rows["x"].nunique() > 1:
+        if not discrete and rows["x"].nunique() > 1:
             ends = np.array([rows["x"].min(), rows["x"].max()])
             axis.plot(ends, np.polynomial.Polynomial.fit(rows["x"], rows["z"], 1)(ends), gid="trend", **trend)
-        name_axes(axis, "", str(covariate), "Mean standardised residual")
+        name_axes(axis, str(output), str(covariate), "Mean standardised residual")
     return drawn

@@ -8,10 +8,20 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from admbayes.plots.sheet import name_axes, series_key, sheet, with_unit
+from admbayes.plots.sheet import (
+    TOP,
+    further_lines,
+    log_scale,
+    name_axes,
+    series_key,
+    sheet,
+    spans_decades,
+    with_unit,
+    wrapped_title,
+)
 from admbayes.plots.style import BLACK, BLUE, GREY, RED, SKY, Figures
 
-_PER_FIGURE = 18
+_PER_FIGURE, _SIZE = 18, (2.7, 1.9)
 _NAMES = {"mean": "Mean", "sd": "SD"}
 _MARKS: dict[str, dict[str, Any]] = {
     "Reported": {"color": BLACK, "marker": "o", "linestyle": "", "markersize": 4},
@@ -32,12 +42,15 @@ def _mark(axis: Any, rows: pd.DataFrame, column: str) -> None:
 def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, prior: bool) -> Figure:
     key = [(Patch(color=SKY, alpha=0.5), "Replicates: 95%"), (Line2D([], [], color=BLUE), "Their median")]
     title = f"{'Prior' if prior else 'Posterior'} predictive check: {_NAMES[statistic]}s"
-    drawn, axes = sheet(len(arms), columns=3, size=(2.7, 1.9), title=title, key=[*key, *series_key(_MARKS)])
-    for axis, rows in zip(axes, arms, strict=True):
+    names = [f"{rows['study'].iloc[0]}, n = {rows['n'].max():.0f}" for rows in arms]
+    top = TOP + further_lines(wrapped_title(name, _SIZE[0]) for name in names)
+    drawn, axes = sheet(len(arms), columns=3, size=_SIZE, title=title, key=[*key, *series_key(_MARKS)], top=top)
+    for axis, rows, name in zip(axes, arms, names, strict=True):
         if len(rows) > 1:
             axis.fill_between(rows["time"], rows["lower"], rows["upper"], color=SKY, alpha=0.5, linewidth=0)
         else:
             axis.vlines(rows["time"], rows["lower"], rows["upper"], color=SKY, alpha=0.5, linewidth=14)
+            axis.set_xticks(rows["time"])
         axis.plot(rows["time"], rows["predicted"], color=BLUE, marker="_" if len(rows) == 1 else "", markersize=14)
         _mark(axis, rows, "observed")
         sizes = rows["observed"].abs()
@@ -45,10 +58,10 @@ def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, prior: bool) 
             # A wide band would flatten the data onto the axis.
             axis.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(sizes[sizes > 0].min())))
             axis.yaxis.get_major_locator().set_params(numticks=6)
-        first = rows.iloc[0]
-        name_axes(
-            axis, f"{first['study']}, n = {rows['n'].max():.0f}", time, f"{_NAMES[statistic]} of {first['output']}"
-        )
+        elif spans_decades(rows["observed"]):
+            lowest = np.clip(rows["lower"].min(), sizes.min() / 10, sizes.min())
+            log_scale(axis, "y", lowest / 1.5, 1.2 * axis.get_ylim()[1])
+        name_axes(axis, name, time, f"{_NAMES[statistic]} of {rows['output'].iloc[0]}")
     return drawn
 
 

@@ -6,10 +6,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
 from admbayes.diagnostics.moments import QUANTITY
-from admbayes.plots.sheet import Looks, areas, name_axes, quantity, series_key, sheet, size_key, with_unit, z_guides
+from admbayes.plots.sheet import (
+    Looks,
+    areas,
+    log_scale,
+    name_axes,
+    quantity,
+    series_key,
+    sheet,
+    size_key,
+    spans_decades,
+    with_unit,
+    z_guides,
+)
 from admbayes.plots.style import GREY
 
 
@@ -18,6 +29,13 @@ def scatter(axis: Any, rows: pd.DataFrame, x: str, y: str, looks: Looks, by: str
     for name, own in rows.groupby(by, sort=False):
         style = {"color": looks[str(name)]["color"], "marker": looks[str(name)]["marker"], "gid": name}
         axis.scatter(own[x], own[y], 0.6 * areas(own["n"], largest), alpha=0.75, linewidths=0, zorder=3, **style)
+
+
+def against_prediction(axis: Any, rows: pd.DataFrame, looks: Looks, by: str, largest: float) -> None:
+    """Standardised residuals against predicted means, on a log scale where most would crowd near zero."""
+    scatter(axis, rows, "pred_mean", "z", looks, by, largest)
+    if spans_decades(predicted := rows["pred_mean"]):
+        log_scale(axis, "x", predicted.min() / 1.4, predicted.max() * 1.4)
 
 
 def lines(axis: Any, rows: pd.DataFrame, looks: Looks, by: str) -> None:
@@ -32,13 +50,8 @@ def identity(axis: Any, values: Any) -> bool:
     low, high = np.nanmin(values), np.nanmax(values)
     if logged := bool(low > 0):
         low, high = low / 1.25, high * 1.25
-        axis.set(xscale="log", yscale="log")
-        decades = np.log10(high / low)
-        steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 1.1 else (1, 1.5, 2, 3, 5, 7)
-        for each in (axis.xaxis, axis.yaxis):
-            each.set_major_locator(LogLocator(subs=steps, numticks=7))
-            each.set_major_formatter(StrMethodFormatter("{x:g}"))
-            each.set_minor_locator(NullLocator())
+        for which in "xy":
+            log_scale(axis, which, low, high)
     else:
         margin = 0.06 * (high - low) or 1
         low, high = low - margin, high + margin
@@ -88,7 +101,7 @@ def plot_residual_by_prediction(table: pd.DataFrame, looks: Looks) -> Figure:
     def draw(axis: Any, rows: pd.DataFrame) -> None:
         z_guides(axis)
         _credible(axis, rows, "pred_mean", looks)
-        scatter(axis, rows, "pred_mean", "z", looks, "source", table["n"].max())
+        against_prediction(axis, rows, looks, "source", table["n"].max())
         name_axes(axis, quantity(rows), with_unit("Predicted mean", rows["unit"]), "Standardised residual")
 
     return _facets(table, looks, draw, True, shape=0.66)

@@ -1,5 +1,6 @@
 """ArviZ's trace and rank plots, drawn into our own figures."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,9 @@ def _draw(fit: Any, function: str, title: str, **options: Any) -> Any:
         backend="matplotlib",
     )
     tree = xr.DataTree.from_dict({"posterior": posterior, "sample_stats": statistics})
-    getattr(arviz_plots, function)(tree, plot_collection=collection, **options)
+    with warnings.catch_warnings():  # ArviZ's own use of xarray, about which a user can do nothing
+        warnings.filterwarnings("ignore", "Dataset.to_array is deprecated", FutureWarning)
+        getattr(arviz_plots, function)(tree, plot_collection=collection, **options)
     for axis, name in zip(axes, names, strict=True):
         axis.set_title(label(name), fontsize="medium")
         axis.set(xlabel="", ylabel="")

@@ -1,26 +1,37 @@
 """Figures with margins set in inches. A fit can have a hundred, and a layout engine would double the time of each."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.colors import to_hex, to_rgb
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator, StrMethodFormatter
 
-from admbayes.plots.style import BLACK, COLOURS, GREY, Panel, label, looks
+from admbayes.plots.style import GREY, SOURCE_COLOURS, Panel, label, looks
 
 SMALL, NORMAL = 8, 9
 LEFT, RIGHT, TOP, BOTTOM = 0.85, 0.2, 0.35, 0.6  # around each axis
-LARGEST_AREA = 150.0  # in square points, for the largest n
+LINE = 0.15  # the room for a further line of a title or a tick
+LARGEST_AREA, LEAST_AREA = 150.0, 12.0  # in square points: for the largest n, and the least that is easily seen
 _LONG_KEY = 14
-_BROWN, _SHADES = "#8C5A1E", (0, -0.45, 0.45, -0.22, 0.25, -0.65)
+_WIDE_RANGE = 30
 _STATISTICS = {"value": "{}", "change": "Change in {}", "auc": "AUC of {}", "cmax": "Cmax of {}"}
 
 type Looks = Mapping[str, Mapping[str, Any]]
 type Key = Sequence[tuple[Any, str]]  # a legend: each entry's artist and text
+
+
+class _InView(MaxNLocator):
+    """Ticks are most of a figure's cost, and MaxNLocator adds one beyond each end that is built but never shown."""
+
+    def __call__(self) -> Any:
+        ticks = np.asarray(super().__call__())
+        low, high = sorted(self.axis.get_view_interval())  # type: ignore[union-attr]
+        slack = 1e-9 * (high - low)
+        return ticks[(low - slack <= ticks) & (ticks <= high + slack)]
 
 
 def sheet(
@@ -63,7 +74,7 @@ def sheet(
         axis.tick_params(labelsize=SMALL)
         axis.ticklabel_format(scilimits=(-3, 5), useOffset=False)
         for each in (axis.xaxis, axis.yaxis):
-            each.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            each.set_major_locator(_InView(6, steps=[1, 2, 5, 10]))
             each.get_offset_text().set_fontsize(SMALL)
         axis.xaxis.set_label_coords(0.5, (0.34 - bottom) / size[1])
         axis.yaxis.set_label_coords(-0.52 / size[0], 0.5)
@@ -71,8 +82,42 @@ def sheet(
     return drawn, axes
 
 
+def _inches(axis: Any) -> float:
+    return float(axis.get_position().width * axis.figure.get_figwidth())
+
+
+def wrapped_title(title: str, inches: float) -> str:
+    return label(title, int(12.5 * (inches + 2 * RIGHT)))
+
+
+def wrapped_ticks(names: Sequence[str], inches: float) -> list[str]:
+    """Names that fit side by side along an axis."""
+    return [label(name, max(int(15 * inches / len(names)), 4)) for name in names]
+
+
+def further_lines(texts: Iterable[str]) -> float:
+    """The inches that the tallest of `texts` takes beyond one line."""
+    return LINE * max((text.count("\n") for text in texts), default=0)
+
+
+def spans_decades(values: Any) -> bool:
+    """Whether a linear axis would flatten the smallest values onto zero."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    return bool(low > 0 and high > _WIDE_RANGE * low)
+
+
+def log_scale(axis: Any, which: str, low: float, high: float) -> None:
+    """Make "x" or "y" logarithmic from `low` to `high`, with a few ticks in plain figures."""
+    axis.set(**{f"{which}scale": "log", f"{which}lim": (low, high)})
+    decades, each = np.log10(high / low), getattr(axis, f"{which}axis")
+    steps = (1,) if decades > 2.2 else (1, 2, 5) if decades > 1.1 else (1, 1.5, 2, 3, 5, 7)
+    each.set_major_locator(LogLocator(subs=steps, numticks=7))
+    each.set_major_formatter(StrMethodFormatter("{x:g}"))
+    each.set_minor_locator(NullLocator())
+
+
 def name_axes(axis: Any, title: str, x: str, y: str) -> None:
-    axis.set_title(label(title, 48), size=NORMAL + 0.5, y=1)
+    axis.set_title(wrapped_title(title, _inches(axis)), size=NORMAL + 0.5, y=1)
     axis.set_xlabel(label(x, 48), size=NORMAL)
     axis.set_ylabel(label(y, 34), size=NORMAL)
 
@@ -109,13 +154,9 @@ def by_source(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def source_looks(names: Sequence[str]) -> Looks:
-    """A colour of its own for each source: the palette's, then darker and lighter ones. Black is kept for the fit."""
-    found = looks(names)
-    for index, each in enumerate(found.values()):
-        colour = np.array(to_rgb(_BROWN if each["color"] == BLACK else each["color"]))
-        shade = _SHADES[index // len(COLOURS) % len(_SHADES)]
-        each["color"] = to_hex(tuple(colour + abs(shade) * ((shade > 0) - colour)))
-    return found
+    """A colour of its own for each source. Black is kept for the fit."""
+    found = zip(looks(names).items(), cycle(SOURCE_COLOURS))
+    return {name: style | {"color": colour} for (name, style), colour in found}
 
 
 def series_key(styles: Looks, **override: Any) -> Key:
@@ -123,8 +164,8 @@ def series_key(styles: Looks, **override: Any) -> Key:
 
 
 def areas(n: Any, largest: float) -> Any:
-    """Marker areas in proportion to n."""
-    return LARGEST_AREA * np.asarray(n, float) / largest
+    """Marker areas in proportion to n, but never so small that a study vanishes beside a far larger one."""
+    return np.maximum(LARGEST_AREA * np.asarray(n, float) / largest, LEAST_AREA)
 
 
 def size_key(n: pd.Series, scale: float = 1.0) -> Key:

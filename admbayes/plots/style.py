@@ -12,6 +12,13 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED, GREEN, PURPLE, ORANGE, SKY, BLACK = COLOURS
 GREY = "#777777"
+# Then 24 more, each the farthest in CIELAB from those before it, under normal vision, deuteranopia and protanopia.
+SOURCE_COLOURS = (
+    *COLOURS[:-1],
+    *("#3333AA", "#880022", "#BBCC77", "#770066", "#996633", "#5588FF", "#663344", "#DDBB99"),
+    *("#99CCBB", "#CCBBDD", "#446644", "#66AA44", "#664488", "#555500", "#BB55CC", "#CCCC44"),
+    *("#FF7799", "#888855", "#004499", "#886688", "#77AAFF", "#FF8855", "#55AABB", "#004411"),
+)
 DIVERGING = "RdBu_r"
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 LINE_STYLES = ("-", "--", ":", "-.", (0, (5, 1, 1, 1, 1, 1)))

@@ -7,15 +7,32 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from admbayes.diagnostics.subgroups import OVERALL
-from admbayes.plots.residuals import identity, lines, scatter
-from admbayes.plots.sheet import Looks, name_axes, quantity, series_key, sheet, size_key, with_unit, z_guides
-from admbayes.plots.style import GREY, label, looks
+from admbayes.plots.residuals import against_prediction, identity, lines, scatter
+from admbayes.plots.sheet import (
+    BOTTOM,
+    Looks,
+    further_lines,
+    name_axes,
+    quantity,
+    series_key,
+    sheet,
+    size_key,
+    with_unit,
+    wrapped_ticks,
+    z_guides,
+)
+from admbayes.plots.style import GREY, looks
+
+_SIZE = 3.1, 2.1
+
+
+def _windows(table: pd.DataFrame) -> list[str]:
+    return list(dict.fromkeys([OVERALL, *table.sort_values("start", kind="stable")["window"]]))
 
 
 def _means(axis: Any, table: pd.DataFrame, styles: Looks, column: str, limits: list[str], scale: float) -> None:
     """Each subgroup's mean in each window. An open mark is one that a single study drives."""
-    windows = list(table.sort_values("start", kind="stable")["window"].unique())
-    windows = [OVERALL, *(window for window in windows if window != OVERALL)]
+    windows = _windows(table)
     offsets = dict(zip(styles, np.linspace(-0.4, 0.4, len(styles) + 2)[1:-1], strict=True))
     for row in table.to_dict("records"):
         style, x = styles[row["group"]], windows.index(row["window"]) + offsets[row["group"]]
@@ -23,8 +40,7 @@ def _means(axis: Any, table: pd.DataFrame, styles: Looks, column: str, limits: l
         face = "white" if row["driven_by"] else style["color"]
         axis.plot(x, scale * row[column], markerfacecolor=face, markersize=5.5, gid=row["group"], **style)
     axis.axhline(0, color=GREY, linewidth=0.8, zorder=1)
-    texts = [label(window, max(44 // len(windows), 4)).split("\n")[0] for window in windows]
-    axis.set_xticks(range(len(windows)), texts)
+    axis.set_xticks(range(len(windows)), wrapped_ticks(windows, _SIZE[0]))
     axis.set_xlim(-0.5, len(windows) - 0.5)
 
 
@@ -41,14 +57,16 @@ def plot_subgroups(rows: pd.DataFrame, table: pd.DataFrame, by: str) -> Figure:
         flags["one study drives it"] = {"marker": "o", "markerfacecolor": "white", "linestyle": ""}
     if not table["comparable"].all():
         flags["times not comparable"] = {"linestyle": ":"}
-    drawn, axes = sheet(6, title=f"{quantity(rows)} by {by}", key=[*key, *series_key(flags, color=GREY)])
+    key += series_key(flags, color=GREY)
+    bottom = BOTTOM + further_lines(wrapped_ticks(_windows(table), _SIZE[0]))
+    drawn, axes = sheet(6, size=_SIZE, title=f"{quantity(rows)} by {by}", key=key, bottom=bottom)
     for axis, column, name in ((axes[0], "pred_mean", "Population"), (axes[1], "study_pred_mean", "Study-specific")):
         scatter(axis, rows, column, "obs_mean", styles, "group", largest)
         identity(axis, rows[["obs_mean", "pred_mean", "study_pred_mean"]])
         x, y = (with_unit(text, rows["unit"]) for text in (f"{name} prediction", "Observed mean"))
         name_axes(axis, f"{name} predictions", x, y)
     lines(axes[2], rows, styles, "group")
-    scatter(axes[3], rows, "pred_mean", "z", styles, "group", largest)
+    against_prediction(axes[3], rows, styles, "group", largest)
     across = with_unit("Time", rows["time_unit"]), with_unit("Population prediction", rows["unit"])
     for axis, x, title in zip(axes[2:4], across, ("time", "prediction"), strict=True):
         z_guides(axis)

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from admbayes.errors import InputError, warn
+from admbayes.plots.batch import rare_collections
 
 _DPI = 100
 
@@ -39,6 +40,7 @@ def _images(figures: Mapping[str, Any]) -> dict[str, bytes]:
     return images
 
 
+@rare_collections()
 def contents_of(fit: Any, *, figures: bool = True) -> Contents:
     contents = Contents({"summary": fit.summary().rename_axis("parameter").reset_index()})
     check = contents.attempt("the predictive check", fit.posterior_predictive)

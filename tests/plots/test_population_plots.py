@@ -1,6 +1,7 @@
 """What each population panel must show, read back from its artists."""
 
 import io
+import warnings
 from functools import cache
 from itertools import combinations
 
@@ -64,7 +65,12 @@ def test_covariance_panel():
         for image, column in zip(images, ("obs_cov", "pred_cov", "residual", "z"), strict=True):
             np.testing.assert_allclose(image.get_array().ravel(), rows[column])
             assert image.get_clim()[0] == -image.get_clim()[1]
-        assert len(axes[3].texts) == (rows["z"].abs() > 1.96).sum() > 0
+        assert len(drawn(axes[3], "stars")) == (rows["z"].abs() > 1.96).sum() > 0
+    for axis, image in zip(axes[1:], images[1:], strict=True):
+        [ramp], ticks = axis.artists, drawn(axis, "scale")
+        assert ramp.cmap is image.cmap and tuple(ramp.get_array()[[0, -1], 0]) == image.get_clim() and len(ticks) > 2
+        for tick in ticks:
+            assert image.norm(float(tick.get_text().replace("−", "-"))) == pytest.approx(tick.get_position()[1])
     assert images[0].get_clim() == images[1].get_clim() and images[0].cmap.name == "RdBu_r"
     assert [to_hex(images[2].cmap(x)) for x in (0.0, 0.5, 1.0)] == ["#762a83", "#ffffff", "#01665e"]
 
@@ -167,6 +173,41 @@ def test_arms_reported_at_levels_are_paired_and_equal_sizes_need_no_key():
     assert list(drawn(found["covariate_resid"].axes[0], "pair a")[0].get_xdata()) == [0, 1]
     assert not any(text.startswith("n =") for text in legend(found["covariate_resid"]))
     assert not drawn(found["covariate_effect"].axes[0], "line a")  # summaries publish no clearance of their own
+
+
+def test_a_study_effect_draws_no_line_and_a_mixture_sits_at_no_level():
+    rng, names = np.random.default_rng(0), [f"CYP2D6 {x} metaboliser" for x in ("extensive", "intermediate", "poor")]
+    model = simulated.MODEL.replace("tcl <- log(5);", "tcl <- log(5); b <- 0.1;").replace(
+        "+ eta.cl", "+ eta.cl + b * G"
+    )
+    population = adm.Population(G=adm.Categorical(dict(zip(names, (0.45, 0.1, 0.45), strict=True))))
+    studies = [simulated.study(rng, "a", arm=x, population=population, at={"G": x}) for x in names]
+    studies.append(simulated.study(rng, "b", population=population))  # its mean code is that of "intermediate"
+    for figure in simulated.fit(studies, model=model, between={"tcl": "exchangeable"}).plot("covariate").values():
+        [axis] = figure.axes
+        ticks = {x.get_position()[0]: x.get_text().replace("\n", " ") for x in axis.get_xticklabels()}
+        assert list(ticks.values()) == [*names, "mixed"]
+        assert ticks[drawn(axis, "marginal b")[0].get_offsets()[0, 0]] == "mixed" and not drawn(axis, "line a")
+
+
+def test_single_times_wide_ranges_and_large_studies_stay_readable():
+    rng = np.random.default_rng(0)
+    studies = [simulated.study(rng, "once", 10, np.array([4.0]), dose, arm=f"{dose} mg") for dose in (10, 20, 40)]
+    studies.append(simulated.study(rng, "long", 12_000, np.array([1.0, 12, 48])))
+    found = simulated.fit(studies, "ml").plot(["mean", "resid"])
+    once, long = found["mean_once"].axes[0], found["mean_long"]
+    assert [line.get_xdata()[0] for line in drawn(once, "obs_mean")] == list(once.get_xticks()) == [0, 1, 2]
+    assert [x.get_text() for x in once.get_xticklabels()] == ["10 mg", "20 mg", "40 mg"]
+    assert [axis.get_yscale() for axis in long.axes] == ["log", "log", "linear", "linear"]
+    assert long.get_suptitle().endswith("12000")
+    assert drawn(found["resid_pred"].axes[0], "once")[0].get_sizes().min() > 5
+
+
+def test_rank_plot_warns_of_nothing():
+    fit = simulated.mixed_fit("nuts", "calibrated")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", FutureWarning)
+        assert list(fit.plot("rank")) == ["rank"]
 
 
 def test_ready_panels():

@@ -17,7 +17,9 @@ from admbayes.diagnostics.moments import covariance_table, moments_table
 from admbayes.diagnostics.profile_deviance import affordable_draws, axial_points, profile_deviance
 from admbayes.diagnostics.profiles import Profiles
 from admbayes.diagnostics.subgroups import subgroup_moments, subgroup_table
+from admbayes.errors import InputError
 from admbayes.likelihood.population import PopulationLikelihood, Precision
+from admbayes.plots.batch import rare_collections
 
 DIAGNOSTIC_DRAWS = 200
 MOST_NAMED = 20
@@ -82,7 +84,7 @@ class PopulationFit(PredictingFit):
         return effect_table(self._profiles)
 
     def covariate_residuals(self, level: str = "population") -> pd.DataFrame:
-        """Each study's mean `z` at its place on each covariate, whether the model reads that covariate or not.
+        """Each study's mean `z` for each output, at its place on each covariate, whether the model reads it or not.
 
         `contrast` is false where the studies' centres barely differ, and the panel leaves those covariates out.
         """
@@ -118,7 +120,8 @@ class PopulationFit(PredictingFit):
         self, which: str | Iterable[str] | None = None, *, level: str = "population", se: str = "fourth-moment"
     ) -> dict[str, Any]:
         """Matplotlib figures by name: every panel that applies, or those in `which`. Options are the tables'."""
-        return self._figures(self.panels | drawing.comparisons(level, se), which)
+        with rare_collections():
+            return self._figures(self.panels | drawing.comparisons(level, se), which)
 
     def plot_subgroups(self, by: str, windows: Any = None) -> dict[str, Any]:
         """The figures of `subgroups`, one for each output."""
@@ -128,4 +131,6 @@ class PopulationFit(PredictingFit):
 
     def plot_deviance(self, other: "PopulationFit", names: tuple[str, str] = ("this fit", "the other fit")) -> Any:
         """Each arm's residual deviance here against that in another fit to the same data."""
+        if not isinstance(other, PopulationFit):
+            raise InputError(f"other is a {type(other).__name__}. Give another fit of an Analysis to the same data.")
         return deviance_pairs_figure(self.dic(), other.dic(), names)

@@ -1,12 +1,13 @@
 """The population panels: which table each is drawn from, and what its figures are called."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from admbayes.diagnostics.covariates import covariate_names
 from admbayes.diagnostics.moments import QUANTITY
 from admbayes.diagnostics.subgroups import label_names
+from admbayes.plots.batch import Deferred
 
 if TYPE_CHECKING:
     from admbayes.analyses.population.fit import PopulationFit
@@ -18,24 +19,25 @@ def _looks(fit: "PopulationFit") -> Any:
     return source_looks(fit.likelihood.layout.sources)
 
 
-def mean_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
+def mean_panel(fit: "PopulationFit", level: str) -> Deferred:
     from admbayes.plots.mean import plot_mean
     from admbayes.plots.sheet import by_source
 
-    looks = _looks(fit)
-    return {
-        f"mean_{name}": plot_mean(rows, looks[rows["source"].iloc[0]]["color"])
-        for name, rows in by_source(fit.moments(level=level))
-    }
+    looks, tables = _looks(fit), by_source(fit.moments(level=level))
+    return Deferred(
+        {f"mean_{name}": partial(plot_mean, rows, looks[rows["source"].iloc[0]]["color"]) for name, rows in tables}
+    )
 
 
-def covariance_panel(fit: "PopulationFit", level: str, se: str) -> dict[str, Any]:
+def covariance_panel(fit: "PopulationFit", level: str, se: str) -> Deferred:
     from admbayes.plots.covariance import plot_covariance
     from admbayes.plots.sheet import by_source
 
     table = fit.covariances(level=level, se=se)
     tables = by_source(table[table["window"] == ""])  # An AUC or a Cmax has only the SD that the mean panel shows.
-    return {f"cov_{name}": plot_covariance(rows) for name, rows in tables if rows["obs_cov"].notna().any()}
+    return Deferred(
+        {f"cov_{name}": partial(plot_covariance, rows) for name, rows in tables if rows["obs_cov"].notna().any()}
+    )
 
 
 def covariate_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
@@ -66,7 +68,7 @@ def residual_panel(fit: "PopulationFit", level: str) -> dict[str, Any]:
     return figures
 
 
-def comparisons(level: str = "population", se: str = "fourth-moment") -> dict[str, Callable[[Any], dict[str, Any]]]:
+def comparisons(level: str = "population", se: str = "fourth-moment") -> dict[str, Callable[[Any], Mapping[str, Any]]]:
     """The panels that set data against predictions at some `level`."""
     panels: dict[str, Any] = {"mean": mean_panel, "cov": partial(covariance_panel, se=se), "covariate": covariate_panel}
     panels |= {"sd": sd_panel, "resid": residual_panel}

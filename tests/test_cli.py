@@ -1,4 +1,5 @@
 import csv
+import io
 import re
 import subprocess
 import sys
@@ -7,10 +8,11 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from closed_forms import IV, iv_moments
+from matplotlib.image import imread
 
 import admbayes as adm
 from admbayes.cli import main
-from admbayes.report import folder
+from admbayes.report import contents, folder
 
 NAMES = ['=HYPERLINK("x")', "<b>../a/$b$", "<b>..:a:$b$"]
 
@@ -66,6 +68,13 @@ def test_names_stay_text_everywhere(tmp_path, inputs):
     assert "<b>.." not in page and "&lt;b&gt;../a/$b$" in page and "Could not make" not in page
     links = re.findall(r'(?:src|href)="(.{0,5})', page)
     assert links.count("data:") == len(list(out.glob("figures/*"))) and set(links) == {"data:", "#part"}
+
+
+def test_a_report_draws_what_savefig_does(inputs):
+    figures = adm.Analysis(adm.read_model(inputs[0]), adm.read_studies(inputs[1])).fit("ml").plot("mean")
+    for name, image in contents._images(figures).items():
+        figures[name].savefig(saved := io.BytesIO(), format="png", dpi=100)
+        assert (imread(io.BytesIO(image)) == imread(io.BytesIO(saved.getvalue()))).all()
 
 
 def test_file_names_are_safe_and_distinct():

@@ -12,6 +12,7 @@ from admbayes.errors import unknown
 from admbayes.evidence.study import Study
 from admbayes.evidence.units import value_unit
 from admbayes.kernels.native import Floats
+from admbayes.likelihood.groups import positive_outputs
 from admbayes.model.expression import ONE, ZERO
 from admbayes.model.structure import Residual
 from admbayes.moments.population import fine_rule, node_moments
@@ -102,6 +103,8 @@ def moments_table(profiles: Sequence[Profile]) -> pd.DataFrame:
         part |= {"residual": profile.obs_mean - profile.mean, "se": profile.se}
         part["pred_lower"], part["pred_upper"] = _interval(drawn.mean)
         part["pred_sd_lower"], part["pred_sd_upper"] = _interval(np.sqrt(drawn.variance))
+        positive = positive_outputs(profile.parts[0][0].layout.structure)
+        rows["positive"] = np.isin(part["output"], list(positive)) & (np.array(rows["statistic"]) != "change")
         parts.append(part | rows | {"variability": [_structural_terms(profile)] * len(profile.n)})
     return _table(parts)
 

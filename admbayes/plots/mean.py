@@ -126,7 +126,7 @@ def plot_mean(rows: pd.DataFrame, colour: str = BLUE) -> Figure:
     reach = 1.3 * np.nanmax([2.2, *rows["z"].abs()])
     standardised.set_ylim(-reach, reach)
 
-    if spans_decades(rows["obs_mean"]):
+    if rows["positive"].all() and spans_decades(rows["obs_mean"]):
         # A prediction far under every observation, as before a lag, would squeeze the rest.
         lowest = np.clip(rows["pred_mean"].min(), rows["obs_mean"].min() / 30, rows["obs_mean"].min())
         log_scale(observed, "y", lowest / 2, 1.2 * observed.get_ylim()[1])

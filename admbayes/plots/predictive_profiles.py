@@ -58,7 +58,7 @@ def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, prior: bool) 
             # A wide band would flatten the data onto the axis.
             axis.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(sizes[sizes > 0].min())))
             axis.yaxis.get_major_locator().set_params(numticks=6)
-        elif spans_decades(rows["observed"]):
+        elif rows["lower"].min() > 0 and spans_decades(rows["observed"]):
             lowest = np.clip(rows["lower"].min(), sizes.min() / 10, sizes.min())
             log_scale(axis, "y", lowest / 1.5, 1.2 * axis.get_ylim()[1])
         name_axes(axis, name, time, f"{_NAMES[statistic]} of {rows['output'].iloc[0]}")

@@ -34,7 +34,7 @@ def scatter(axis: Any, rows: pd.DataFrame, x: str, y: str, looks: Looks, by: str
 def against_prediction(axis: Any, rows: pd.DataFrame, looks: Looks, by: str, largest: float) -> None:
     """Standardised residuals against predicted means, on a log scale where most would crowd near zero."""
     scatter(axis, rows, "pred_mean", "z", looks, by, largest)
-    if spans_decades(predicted := rows["pred_mean"]):
+    if rows["positive"].all() and spans_decades(predicted := rows["pred_mean"]):
         log_scale(axis, "x", predicted.min() / 1.4, predicted.max() * 1.4)
 
 

@@ -92,7 +92,9 @@ def wrapped_title(title: str, inches: float) -> str:
 
 def wrapped_ticks(names: Sequence[str], inches: float) -> list[str]:
     """Names that fit side by side along an axis."""
-    return [label(name, max(int(15 * inches / len(names)), 4)) for name in names]
+    room = max(int(15 * inches / max(len(names), 1)), 4)
+    longest = max((len(word) for name in names for word in name.split()), default=0)
+    return [label(name, longest if room < longest <= 1.15 * room else room) for name in names]  # a word stays whole
 
 
 def further_lines(texts: Iterable[str]) -> float:

@@ -71,6 +71,7 @@ def plot_subgroups(rows: pd.DataFrame, table: pd.DataFrame, by: str) -> Figure:
     for axis, x, title in zip(axes[2:4], across, ("time", "prediction"), strict=True):
         z_guides(axis)
         name_axes(axis, f"Residual against {title}", x, "Standardised residual")
+    axes[2].set_visible(not rows["window"].iloc[0])  # An AUC or a Cmax has no time.
     _means(axes[4], table, styles, "mean_residual", ["lower", "upper"], 1)
     _means(axes[5], table, styles, "relative_difference", ["relative_lower", "relative_upper"], 100)
     name_axes(axes[4], "Mean residual, with 95% interval", "Time window", "Standardised residual")

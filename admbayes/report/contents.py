@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
 import pandas as pd
@@ -33,9 +34,17 @@ class Contents:
 
 
 def _images(figures: Mapping[str, Any]) -> dict[str, bytes]:
-    images = {}
+    """Figures of one size share a renderer, which remembers the measurements of the text that they have in common."""
+    from matplotlib.backends.backend_agg import RendererAgg
+    from matplotlib.image import imsave
+
+    images, renderer_of = {}, lru_cache(4)(RendererAgg)
     for name, figure in figures.items():
-        figure.savefig(image := io.BytesIO(), format="png", dpi=_DPI)
+        figure.set_dpi(_DPI)
+        renderer = renderer_of(*figure.canvas.get_width_height(), _DPI)
+        renderer.clear()
+        figure.draw(renderer)
+        imsave(image := io.BytesIO(), renderer.buffer_rgba(), format="png", dpi=_DPI)
         images[name] = image.getvalue()
     return images
 

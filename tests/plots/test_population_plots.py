@@ -83,6 +83,7 @@ def test_names_units_and_gaps_for_every_shape_of_evidence():
     predicted = found["mean_arms.cp"].axes[1]
     assert (predicted.get_xlabel(), predicted.get_ylabel()) == ("Time (h)", "cp (mg/L)")
     assert len(drawn(predicted, "pred_mean")) == len(drawn(predicted, "pred_lower")) == 2
+    assert found["mean_change"].axes[0].get_yscale() == "linear"  # its means span 50-fold, but could be negative
     assert not drawn(found["mean_means"].axes[0], "obs_sd")
     shown = ~found["cov_gaps"].axes[0].images[0].get_array().mask
     np.testing.assert_array_equal(shown, np.diag([True, False, True, True, True, True]))

@@ -204,8 +204,9 @@ def _marginal(
         whole = pull + 0.5 / PROBE**2 * (sides - pull).sum(axis=0)
         # That gradient also pulls on the effects, whose mode moves with the parameters.
         white = inverses @ (sds * whole[first:].reshape(sds.shape) - standard)[:, :, None]
-        step, length = (inverses * white).sum(axis=1), 1e-5 / math.sqrt(np.vdot(white, white) + 1e-10)
-        pull = whole + (_gradients(space, values, length * (sds * step).reshape(1, -1))[0] - pull) / length
+        step, length = (inverses * white).sum(axis=1), PROBE / 4 / math.sqrt(np.vdot(white, white) + 1e-10)
+        ahead, behind = _gradients(space, values, np.outer([length, -length], sds * step))
+        pull = whole + (ahead - behind) / (2 * length)
         by_log_sd += 2 * (standard * step).sum(axis=0)
     effects, scales = space.scale_pairs.T
     pull = pull[:first] + np.bincount(scales, by_log_sd[effects] / values[scales], first)

@@ -20,7 +20,8 @@ def difference_steps(loss: Loss, curvature: Curvature | None) -> Floats:
     scales = loss.space.scales
     if curvature is None:
         return 1e-4 * scales
-    return (1e-2 if loss.curvatures.size else 1e-3) / np.sqrt(abs(curvature.diagonal()) + 100 / scales**2)
+    share, least = (3e-2, 10) if loss.curvatures.size else (1e-3, 100)
+    return share / np.sqrt(abs(curvature.diagonal()) + least / scales**2)
 
 
 class Descent:

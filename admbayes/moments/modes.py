@@ -31,7 +31,7 @@ from admbayes.moments.equations import STEPWISE, Equations, is_shared
 type Response = dict[tuple[Expr, int], Expr]
 """The coefficient of `t^p / p! * exp(rate * t)`, by (rate, p)."""
 
-_MOST_CANCELLATION = 1e11  # in a derivative, which keeps five digits; a value keeps at least eight
+_MOST_CANCELLATION = 1e9  # in a derivative, which keeps the seven digits that differences of gradients need
 
 
 def _frozen(value: Expr) -> Expr:

@@ -44,6 +44,19 @@ def test_coinciding_rates_have_the_limit_of_the_closed_form():
     np.testing.assert_allclose(f[0], 5 * 0.05 * np.array(TIMES) * np.exp(-0.05 * np.array(TIMES)), rtol=1e-9)
 
 
+def test_the_gradient_is_smooth_enough_to_difference_where_three_rates_nearly_coincide():
+    """The Laplace approximation takes second differences of it."""
+    model = model_of(
+        "tk <- log(0.2); cl <- 4; v <- 20; a <- 0.1; e ~ 0.01",
+        "k <- exp(tk + e)\n d/dt(depot) <- -k * depot\n d/dt(gut) <- k * depot - k * gut\n"
+        "d/dt(central) <- k * gut - cl / v * central" + ERROR,
+    )
+    likelihood, start = likelihood_of(model, Dose(100), TIMES)
+    for shift in np.linspace(-0.01, 0.01, 101):
+        low, middle, high = (likelihood(start + shift + 1e-10 * k)[1] for k in range(3))
+        assert np.abs(low - 2 * middle + high).max() < 1e-7 * np.abs(middle).max()
+
+
 def test_rates_that_coincide_at_one_node_only():
     model = model_of("tka <- log(0.05); cl <- 1; v <- 20; a <- 0.3; e ~ 0.1", "ka <- exp(tka + e)\n" + ORAL + ERROR)
     f, subjects = ours(model, 100, TIMES, nodes=21)

@@ -247,7 +247,7 @@ class Fit:
     def _figures(self, panels: Mapping[str, Any], which: str | Iterable[str] | None) -> dict[str, Any]:
         from admbayes.plots.style import Figures
 
-        asked = [which] if isinstance(which, str) else which
+        asked = which if which is None or (isinstance(which, Iterable) and not isinstance(which, str)) else [which]
         names = [name for name in panels if name not in self.on_request] if asked is None else list(asked)
         for name in names:
             if name not in panels:

@@ -73,7 +73,8 @@ def test_names_stay_text_everywhere(tmp_path, inputs):
 def test_a_report_draws_what_savefig_does(inputs):
     figures = adm.Analysis(adm.read_model(inputs[0]), adm.read_studies(inputs[1])).fit("ml").plot("mean")
     for name, image in contents._images(figures).items():
-        figures[name].savefig(saved := io.BytesIO(), format="png", dpi=100)
+        whole = figures[name].bbox_inches  # importing PreliZ makes savefig crop by default
+        figures[name].savefig(saved := io.BytesIO(), format="png", dpi=100, bbox_inches=whole)
         assert (imread(io.BytesIO(image)) == imread(io.BytesIO(saved.getvalue()))).all()
 
 

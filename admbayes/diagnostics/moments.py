@@ -14,7 +14,7 @@ from admbayes.evidence.units import value_unit
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import positive_outputs
 from admbayes.model.expression import ONE, ZERO
-from admbayes.model.structure import Residual
+from admbayes.model.structure import Residual, Structure
 from admbayes.moments.population import fine_rule, node_moments
 
 STANDARD_ERRORS = ("fourth-moment", "normal")
@@ -51,19 +51,24 @@ def _structural_terms(profile: Profile) -> str:
     return " + ".join(filter(None, [kinds and f"{kinds} variability", ", ".join(varying)]))
 
 
+def units_of(structure: Structure, study: Study, name: str) -> tuple[str, str]:
+    """The units of what a study reports on one output, and of its times; empty where nobody stated them."""
+    clock = structure.time_unit or study.units.get("time") or ""
+    unit = next(x.unit for x in structure.outputs if x.name == name) or value_unit(study.units, name) or ""
+    if study.exposure and study.exposure.kind == "auc":
+        unit = value_unit(study.units, name) or unit
+        timed = "*" in unit or clock in re.findall(r"[A-Za-z]+", unit)
+        unit = unit if timed or not unit else f"{unit}*{clock or 'time'}"
+    return unit, clock
+
+
 def _described(profile: Profile, study: Study, name: str) -> tuple[str, ...]:
     """The statistic, its window, the units, and the residual error of one output of a study."""
     structure, exposure = profile.parts[0][0].layout.structure, study.exposure
     output = next(x for x in structure.outputs if x.name == name)
-    clock = structure.time_unit or study.units.get("time") or ""
-    unit = output.unit or value_unit(study.units, name) or ""
-    if exposure and exposure.kind == "auc":
-        unit = value_unit(study.units, name) or unit
-        timed = "*" in unit or clock in re.findall(r"[A-Za-z]+", unit)
-        unit = unit if timed or not unit else f"{unit}*{clock or 'time'}"
     statistic = exposure.kind if exposure else "value" if study.baseline is None else "change"
     window = f"{exposure.start:g} to {exposure.end:g}" if exposure else ""
-    return statistic, window, unit, clock, _error_name(output.residual)
+    return statistic, window, *units_of(structure, study, name), _error_name(output.residual)
 
 
 def _rows(profile: Profile) -> dict[str, Any]:

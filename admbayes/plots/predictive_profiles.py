@@ -39,7 +39,7 @@ def _mark(axis: Any, rows: pd.DataFrame, column: str) -> None:
         axis.plot(part["time"], part[column], **style)
 
 
-def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, prior: bool) -> Figure:
+def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, units: dict[str, str], prior: bool) -> Figure:
     key = [(Patch(color=SKY, alpha=0.5), "Replicates: 95%"), (Line2D([], [], color=BLUE), "Their median")]
     title = f"{'Prior' if prior else 'Posterior'} predictive check: {_NAMES[statistic]}s"
     names = [f"{rows['study'].iloc[0]}, n = {rows['n'].max():.0f}" for rows in arms]
@@ -61,7 +61,8 @@ def _profiles(arms: list[pd.DataFrame], statistic: str, time: str, prior: bool) 
         elif rows["lower"].min() > 0 and spans_decades(rows["observed"]):
             lowest = np.clip(rows["lower"].min(), sizes.min() / 10, sizes.min())
             log_scale(axis, "y", lowest / 1.5, 1.2 * axis.get_ylim()[1])
-        name_axes(axis, name, time, f"{_NAMES[statistic]} of {rows['output'].iloc[0]}")
+        output = rows["output"].iloc[0]
+        name_axes(axis, name, time, with_unit(f"{_NAMES[statistic]} of {output}", [units.get(output)]))
     return drawn
 
 
@@ -82,10 +83,11 @@ def _tails(table: pd.DataFrame, time: str) -> Figure:
 def predictive_figures(table: pd.DataFrame, *, prior: bool = False) -> Figures:
     """`predictive_mean`, `predictive_sd` and `predictive_tails` from a check's table. Further pages end `_2`, `_3`."""
     figures, time = Figures(), with_unit("Time", [table.attrs.get("time_unit")])
+    units = table.attrs.get("units", {})
     for statistic, part in table.groupby("statistic", sort=False):
         arms = [rows for _, rows in part.groupby(["study", "output"], sort=False)]
         for page, start in enumerate(range(0, len(arms), _PER_FIGURE), 1):
             name = f"predictive_{statistic}" + (f"_{page}" if page > 1 else "")
-            figures[name] = _profiles(arms[start : start + _PER_FIGURE], str(statistic), time, prior)
+            figures[name] = _profiles(arms[start : start + _PER_FIGURE], str(statistic), time, units, prior)
     figures["predictive_tails"] = _tails(table, time)
     return figures

@@ -81,6 +81,12 @@ def test_a_check_exposes_the_wrong_error_model():
     assert wrong["p_value"] < 0.005 and wrong["inside_95"] < 0.7
 
 
+def test_axes_carry_the_units_that_the_studies_state():
+    study = adm.Study("a", n=20, times=TIMES, mean=MEAN, sd=SD, dose=100, units={"value": "mg/L", "time": "h"})
+    axis = adm.Analysis(MODEL, [study]).prior_predictive(20, seed=1).plot()["predictive_sd"].axes[0]
+    assert (axis.get_xlabel(), axis.get_ylabel()) == ("Time (h)", "SD of cp (mg/L)")
+
+
 def test_new_studies_vary_more_and_the_prior_most(fit):
     checks = (
         fit.posterior_predictive(),

@@ -186,7 +186,7 @@ class Analysis(BaseAnalysis):
 
     @cached_property
     def _replay(self) -> Replay:
-        return Replay(self.likelihood_for("nuts").groups, self._structure.time_unit)
+        return Replay(self.likelihood_for("nuts").groups, self._structure)
 
     def _observed(self) -> dict[str, Any]:
         return self._replay.observed()

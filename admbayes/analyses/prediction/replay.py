@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from admbayes.analyses.checks import PredictiveCheck
+from admbayes.diagnostics.moments import units_of
 from admbayes.diagnostics.profiles import enrolled
 from admbayes.errors import InputError, warn
 from admbayes.evidence.study import Study
 from admbayes.kernels.native import Floats
 from admbayes.likelihood.groups import Group
+from admbayes.model.structure import Structure
 from admbayes.moments.layout import Layout
 from admbayes.moments.simulation import sample_summaries
 from admbayes.moments.subjects import Arm
@@ -50,7 +52,7 @@ def _quantities(study: Study) -> list[str]:
 class Replay:
     """`points` lists every reported mean, then every reported SD."""
 
-    def __init__(self, groups: Sequence[Group], time_unit: str | None) -> None:
+    def __init__(self, groups: Sequence[Group], structure: Structure) -> None:
         self._groups, self._arms = groups, dict[Layout, list[Arm]]()
         rows = pd.DataFrame(
             [
@@ -72,7 +74,13 @@ class Replay:
         }
         self._rows = {name: table.index.to_numpy() for name, table in tables.items() if len(table)}
         self.points = pd.concat(tables.values(), ignore_index=True)
-        self.points.attrs["time_unit"] = time_unit
+        stated = [
+            (quantity, *units_of(structure, study, output))
+            for study in (study for group in groups for study in group.studies)
+            for quantity, output in dict(zip(_quantities(study), study.outputs, strict=True)).items()
+        ]
+        self.points.attrs["units"] = {quantity: unit for quantity, unit, _ in stated if unit}
+        self.points.attrs["time_unit"] = max(clock for *_, clock in stated)
 
     def observed(self) -> dict[str, pd.Series]:
         by_statistic = self.points.groupby("statistic", sort=False)

@@ -94,8 +94,9 @@ def located(place: Position, levels: Mapping[float, str]) -> tuple[Position, str
 
 def is_assumed(group: Group, covariate: str) -> bool:
     """Whether a paper said nothing of the covariate, so that its values are only those lent by the user."""
-    said = f"{spelling(enrolled(group), covariate)} was not reported"
-    return not is_conditional(group, covariate) and any(note.startswith(said) for note in group.studies[0].notes)
+    population = enrolled(group)
+    name = spelling(population, covariate)
+    return bool(population and name and population.borrowed.get(name) == "all") and not is_conditional(group, covariate)
 
 
 def is_conditional(group: Group, covariate: str) -> bool:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from admbayes.errors import InputError, unknown
@@ -12,6 +12,7 @@ from admbayes.evidence.covariate_names import POSITIVE, SEXES, same_covariate, u
 from admbayes.evidence.layout import Layout, as_name, is_gap
 from admbayes.evidence.margins import (
     SEX_CODES,
+    TRUTH_CODES,
     Binary,
     Categorical,
     Fixed,
@@ -46,7 +47,7 @@ def _split(header: str) -> tuple[list[str], str, str | None]:
         header = rest
     words, unit = words_of(header)
     if unit and unit.lower() in _PARTS:
-        words, unit = [*words, unit.lower()], None
+        words, unit = words if words[-1:] == ["n"] else [*words, unit.lower()], None  # `n (%)` is a count
     if words[-2:] == ["ml", "min"]:
         words = words[:-2]
     unit = unit or next((word for word in words[1:] if word in _UNIT_WORDS), None)
@@ -67,6 +68,10 @@ def _is_percent(cell: Any) -> bool:
     return isinstance(cell, str) and re.fullmatch(rf"{NUMBER} ?%", cell) is not None
 
 
+def _is_word(cell: Any) -> bool:
+    return isinstance(cell, str) and not printed(cell) and not _is_percent(cell)
+
+
 def _unpacked(name: str, cells: dict[str, Any], headers: Mapping[str, str]) -> tuple[dict[str, Any], list[str]]:
     """A number for each part, from cells such as 72 ± 12, 72 (50-95), 18-45 or 40%, with what had to be assumed."""
     parts, assumed = {}, []
@@ -80,7 +85,7 @@ def _unpacked(name: str, cells: dict[str, Any], headers: Mapping[str, str]) -> t
         elif part in _SHARES:
             if math.isnan(found.spread):
                 raise InputError(f"{cell!r} is not one share. Give a count or a percent.")
-            parts[part] = found.centre
+            parts["count"] = found.centre  # 4 (40%)
         else:
             kind, paired = split_spread(headers[part])[1] or "", math.isnan(found.spread)
             if kind not in (("range", "quartiles") if paired else ("sd", "sem", "cv")):
@@ -97,10 +102,14 @@ def _unpacked(name: str, cells: dict[str, Any], headers: Mapping[str, str]) -> t
 
 
 class BaselineTable:
-    """Takes from `layout` the columns that describe covariates. `covariates` maps a model's names to the table's."""
+    """Takes from `layout` the columns that describe covariates. `covariates` maps a model's names to the table's.
 
-    def __init__(self, layout: Layout, covariates: Mapping[str, Any]) -> None:
+    The `stated` population shows what else is a covariate, of what kind it is, and how its text levels are numbered.
+    """
+
+    def __init__(self, layout: Layout, covariates: Mapping[str, Any], stated: Population | None) -> None:
         self.layout = layout
+        self.stated = stated.margins if stated else {}
         self.parts: dict[str, dict[str, str]] = {}  # by covariate, the header of each part of its summary
         self.levels: dict[str, dict[Any, str]] = {}  # by covariate, the header of each level's share
         self.correlations: dict[tuple[str, str], str] = {}
@@ -141,23 +150,39 @@ class BaselineTable:
         for name, parts in self.parts.items():
             cells = layout.cells[parts["value"]] if "value" in parts else []
             texts = [cell.lower() for cell in set(cells) if isinstance(cell, str)]
-            if texts and usual_name(name) not in POSITIVE and not all(printed(x) or _is_percent(x) for x in texts):
-                self.codes[name] = SEX_CODES if usual_name(name) == "SEX" else text_codes(texts)
+            if texts and usual_name(name) not in POSITIVE and any(map(_is_word, texts)):
+                own = SEX_CODES if usual_name(name) == "SEX" else text_codes(texts)
+                self.codes[name] = self._stated_codes(name, texts) or own
+
+    def _stated(self, name: str) -> Margin | None:
+        return next((margin for known, margin in self.stated.items() if same_covariate(known, name)), None)
+
+    def _stated_codes(self, name: str, levels: Collection[Any]) -> dict[str, float] | None:
+        """The stated population's number for each of `levels`, if it names them all."""
+        if not isinstance(margin := self._stated(name), Categorical):
+            return None
+        codes = dict(zip(map(str.casefold, margin.labels), margin.levels, strict=False)) or TRUTH_CODES
+        found = {level: codes[key] for level in levels if (key := str(level).casefold()) in codes}
+        return found if found.keys() == {*levels} else None
 
     def _describes_subjects(self, name: str, parts: dict[str, str]) -> bool:
+        cells = [cell for cell in set(self.layout.cells.get(parts.get("value", ""), ())) if not is_gap(cell)]
+        if name not in SEXES and parts.keys() == {"value"} and all(_is_word(x) for x in cells):
+            return bool(self._stated_codes(name, cells))  # else a label, as "adult" under age
         if name in SEXES and "value" in parts:  # 4 under "female" may be a count or a percent
-            cells = [cell for cell in set(self.layout.cells[parts["value"]]) if not is_gap(cell)]
             return all(
                 (name == "SEX") != _is_percent(cell) if isinstance(cell, str) else 0 <= cell <= 1 for cell in cells
             )
         spread = parts.keys() - {"value", "mean", "median", *_SHARES}
         shared = parts.keys() & {"percent", "proportion"}
-        return bool(usual_name(name) or shared or spread and parts.keys() & {"value", "mean", "median"})
+        return bool(
+            usual_name(name) or self._stated(name) or shared or spread and parts.keys() & {"value", "mean", "median"}
+        )
 
-    def population(self, rows: list[int], n: float) -> tuple[Population | None, list[str]]:
-        """The population of the arm in `rows`, with notes on what was estimated."""
+    def population(self, rows: list[int], n: float) -> tuple[Population | None, list[str], dict[str, str]]:
+        """The population of the arm in `rows`, notes on what was estimated, and labels for what is incomplete."""
         margins: dict[str, Margin] = {}
-        notes = []
+        notes, labels = [], {}
         for name, parts in self.parts.items():
             cells = {part: cell for part, h in parts.items() if (cell := self.layout.constant(h, rows)) is not None}
             try:
@@ -172,11 +197,16 @@ class BaselineTable:
                 notes.append(f"{name} is in {unit}, and the model must read it in that unit")
         for name, levels in self.levels.items():
             shares = {level: self.layout.constant(header, rows) for level, header in levels.items()}
-            if any(shares.values()):
-                margins[name] = Categorical({level: share or 0 for level, share in shares.items()})
+            shares = {level: number(share or 0, levels[level], least=0) for level, share in shares.items()}
+            total, kinds = sum(shares.values()), {_split(header)[1] for header in levels.values()}
+            whole = 1 if total < 1.025 and "count" not in kinds else 100 if "percent" in kinds else n
+            if total >= 0.975 * whole or total and kinds.isdisjoint(_SHARES):
+                margins[name] = Categorical(shares, codes=self._stated_codes(name, shares))
+            elif total:
+                labels[name] = f"given for only {total / whole:.0%} of subjects"
         pairs = {pair: self.layout.constant(h, rows) for pair, h in self.correlations.items() if {*pair} <= {*margins}}
         correlation = {pair: value for pair, value in pairs.items() if value}
-        return (Population(margins, correlation=correlation) if margins else None), notes
+        return (Population(margins, correlation=correlation) if margins else None), notes, labels
 
     def _margin(self, name: str, cells: dict[str, Any], n: float, rows: list[int]) -> tuple[Margin | None, str]:
         if name in self.codes and "value" in cells:
@@ -196,7 +226,7 @@ class BaselineTable:
             for part in values.keys() - {"cv", *_SHARES}:
                 unit = _split(self.parts[name].get(part, ""))[2] or stated or self._unit(name)
                 values[part] *= factor(unit and str(unit).lower().rstrip("s"), "kg")
-        if values.keys() <= {*_SHARES} or usual_name(name) in SEXES:
+        if values.keys() <= {*_SHARES} or usual_name(name) in SEXES or isinstance(self._stated(name), Binary):
             part, share = next(iter(values.items()))
             if part == "percent" and max(self._all(name, part), default=100) <= 1:  # a spreadsheet keeps 40% as 0.4
                 part = "proportion"
@@ -204,7 +234,7 @@ class BaselineTable:
             if not 0 <= share <= 1:
                 raise InputError(f"it makes {share:.0%} of the {n:g} subjects. Correct it.")
             return Binary(share), ""
-        return _continuous(name, values, n)
+        return _continuous(name, values, n, varies=isinstance(self._stated(name), Normal | LogNormal))
 
     def _unit(self, name: str) -> str | None:
         return next(filter(None, (_split(header)[2] for header in self.parts[name].values())), None)
@@ -217,7 +247,7 @@ class BaselineTable:
         ]
 
 
-def _continuous(name: str, values: dict[str, float], n: float) -> tuple[Margin | None, str]:
+def _continuous(name: str, values: dict[str, float], n: float, varies: bool) -> tuple[Margin | None, str]:
     positive = usual_name(name) in POSITIVE
     mean = values.get("mean", values.get("value"))
     centre = values.get("median") if mean is None else mean
@@ -243,7 +273,7 @@ def _continuous(name: str, values: dict[str, float], n: float) -> tuple[Margin |
     elif centre is None:
         return None, ""
     else:
-        exact = n == 1 or values.get("sd") == 0 or not positive and values.keys() == {"value"}
+        exact = n == 1 or values.get("sd") == 0 or not (positive or varies) and values.keys() == {"value"}
         if exact and not positive and 0 < centre < 1 and n > 1:
             return Fixed(centre), "is one value for every subject; for a share of subjects, name the column prop_..."
         return (Fixed if exact else MeanOnly)(centre), ""

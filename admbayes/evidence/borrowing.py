@@ -1,19 +1,18 @@
 """Completing a population for the covariates that a model reads, one covariate at a time."""
 
 import functools
+import itertools
 import statistics
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from admbayes.errors import InputError
-from admbayes.evidence.covariate_names import same_covariate, usual_name
+from admbayes.evidence.covariate_names import SEXES, same_covariate, usual_name
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.margins import Binary, Categorical, Fixed, LogNormal, Margin, MeanOnly, Normal, sex_codes
-from admbayes.evidence.population import Population, as_population
+from admbayes.evidence.population import Population, as_population, covariate_value
 from admbayes.model.expression import symbols, walk
 from admbayes.model.structure import Structure
-
-_OTHER_SEX = {"FEMALE": ("MALE",), "MALE": ("FEMALE",), "SEX": ("MALE", "FEMALE")}
 
 
 def needed_covariates(structure: Structure, doses: Iterable[Dose]) -> tuple[str, ...]:
@@ -45,17 +44,13 @@ def borrow(
     population: Population, names: Iterable[str], stated: Population | None, cvs: Mapping[str, float] | None = None
 ) -> tuple[Population, list[str]]:
     """`population` with as much of `names` as can be had, and a note for each imputation."""
-    names, notes = list(names), []
-    population = population.renamed(spelt_as(population.names, names))
+    names = list(names)
+    population, notes = _with_sexes(population.renamed(spelt_as(population.names, names)), names)
     stated = (stated or Population()).renamed(spelt_as(stated.names if stated else (), names))
     lent = []
     for name in names:
         margin = population.margins.get(name)
-        if margin is None and (derived := _from_other_sex(population, name)):
-            population = population.with_margins({name: derived})
-            coding = " (female is 0 and male is 1)" if usual_name(name) == "SEX" else ""
-            notes.append(f"{name} is 1 in {derived} of subjects, from the reported sexes{coding}")
-        elif margin is None and name in stated.margins:
+        if margin is None and name in stated.margins:
             lent.append(name)
             notes.append(
                 f"{name} was not reported, and is borrowed from the stated population: {stated.describe(name)}"
@@ -68,25 +63,55 @@ def borrow(
                 filled, origin = LogNormal(mean=margin.mean, sd=cv * margin.mean), "the other studies"
             else:
                 continue
-            population = population.with_margins({name: filled})
+            population = population.with_margins({name: filled}, "spread")
             notes.append(f"{name} has a mean but no spread, which is borrowed from {origin}: {filled}")
     return (population.borrowing(lent, stated) if lent else population), notes
 
 
-def _from_other_sex(population: Population, name: str) -> Binary | None:
-    for other in _OTHER_SEX.get(usual_name(name) or "", ()):
-        for known, margin in population.margins.items():
-            if usual_name(known) == other and 0 <= (share := population.at.get(known, margin.mean)) <= 1:
-                return Binary(share if (usual_name(name), other) == ("SEX", "MALE") else 1 - share)
-    for known, margin in population.margins.items() if usual_name(name) in ("FEMALE", "MALE") else ():
-        # Only named levels say which sex is which.
-        if usual_name(known) == "SEX" and isinstance(margin, Categorical) and margin.labels:
-            codes = [sex_codes(name).get(label.casefold()) for label in margin.labels]
-            if None not in codes:
-                held = population.at.get(known)
-                shares = margin.probabilities if held is None else [level == held for level in margin.levels]
-                return Binary(min(1, sum(share for share, code in zip(shares, codes, strict=True) if code)))
-    return None
+def _with_sexes(population: Population, names: list[str]) -> tuple[Population, list[str]]:
+    """`population` with each of `names` that is its sexes in another coding, such as SEXF from MALE, and notes."""
+    notes = []
+    for name, known in itertools.product(names, population.names):
+        if name in population.margins or not (codes := _sex_coding(population.margins[known], known, name)):
+            continue
+        margin, held = population.margins[known], population.at.get(known)
+        if isinstance(margin, Categorical):
+            share = sum(codes[level] * p for level, p in zip(margin.levels, margin.probabilities, strict=True))
+        else:
+            share = margin.mean if codes[1] else 1 - margin.mean
+        population = population.with_margins({name: Binary(min(1, share))}, population.borrowed.get(known))
+        if known not in names and isinstance(margin, Categorical):
+            population = population.moving_correlations(known, name, 1 if codes[max(codes)] else -1)
+        if held in codes:
+            population, share = population.given({name: codes[held]}), codes[held]
+        coding = " (female is 0 and male is 1)" if usual_name(name) == "SEX" else ""
+        notes.append(f"{name} is 1 in {share:.0%} of subjects, from {known}{coding}")
+    return population, notes
+
+
+def _held_sexes(population: Population, at: Mapping[str, Any]) -> dict[str, float]:
+    """The sex that `at` holds, in the population's own codings, so that what is correlated with them shifts too."""
+    held: dict[str, float] = {}
+    for name, (known, margin) in itertools.product(at, population.margins.items()):
+        if known not in at and isinstance(margin, Categorical) and (codes := _sex_coding(margin, known, name)):
+            value = covariate_value(name, at[name], population.margins.get(name))
+            held.update((known, level) for level in population.levels(known) or () if codes[level] == value)
+    return held
+
+
+def _sex_coding(margin: Margin, known: str, name: str) -> dict[Any, float] | None:
+    """The value of `name` at each level of `known`, where both tell the sexes apart."""
+    source, target = usual_name(known), usual_name(name)
+    if source not in SEXES or target not in SEXES or source == target:
+        return None
+    if isinstance(margin, Categorical) and margin.labels:
+        codes = [sex_codes(name).get(label.casefold()) for label in margin.labels]
+        if None not in codes:
+            return dict(zip(margin.levels, codes, strict=True))  # type: ignore[arg-type]
+    levels = margin.levels if isinstance(margin, Categorical) else (0, 1)
+    if source == "SEX" or not ({*levels} <= {0, 1} and 0 <= margin.mean <= 1):  # only names say which SEX is which
+        return None
+    return {0: 1, 1: 0} if "FEMALE" in (source, target) else {0: 0, 1: 1}
 
 
 def _with_spread(mean: float, lender: Margin) -> Margin:
@@ -140,8 +165,8 @@ def resolve_population(
     population = population.renamed(spelt_as(population.names, needed))
     sizes = _must_be_positive(structure) | {dose.per for dose in doses if dose.per}
     spelling = spelt_as(at or (), needed)
-    population = population.given({spelling.get(name, name): value for name, value in (at or {}).items()})
-    population, notes = borrow(population, needed, as_population(stated), cvs)
+    at = {spelling.get(name, name): value for name, value in (at or {}).items()}
+    population, notes = borrow(population.given(at | _held_sexes(population, at)), needed, as_population(stated), cvs)
     for name in needed:
         margin = population.margins.get(name)
         if margin is None or isinstance(margin, MeanOnly):

@@ -28,5 +28,10 @@ def usual_name(name: str) -> str | None:
     return _USUAL.get(re.sub(r"[\W_]", "", name.lower()))
 
 
+def same_trait(a: str, b: str) -> bool:
+    """Whether two covariates tell of one thing, perhaps in different codings, as MALE and SEXF do."""
+    return same_covariate(a, b) or usual_name(a) in SEXES and usual_name(b) in SEXES
+
+
 def same_covariate(a: str, b: str) -> bool:
     return (usual_name(a) or a.casefold()) == (usual_name(b) or b.casefold())

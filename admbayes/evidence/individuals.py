@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from admbayes.errors import InputError, unknown
+from admbayes.evidence import checks
+from admbayes.evidence.checks import by_name
 from admbayes.evidence.covariate_names import usual_name
 from admbayes.evidence.dose import Dose
 from admbayes.evidence.layout import as_name
@@ -40,20 +42,25 @@ def summarise_individuals(
     names the values of DVID, or else of CMT. `covariates` describe each group's population; by default they are the
     well-known ones, such as WT. A group with no missing sample gets its full covariance.
     """
-    columns, by = (
-        {key.upper(): value for key, value in (columns or {}).items()},
-        [by] if isinstance(by, str) else list(by),
-    )
+    columns = {key.upper(): value for key, value in by_name(columns, "columns", "{'TIME': 'NTIME'}").items()}
+    by = checks.names(by)
     frame = read_table(table, expected_columns=[*_ITEMS, *columns.values()], sheet=sheet, text_columns=())
     with naming(title_of(table)):
         items = _items(frame, columns)
         if covariates is None:
             covariates = [column for column in frame.columns if usual_name(column)]
-        described = list(dict.fromkeys([*covariates, *([per] if per else [])]))
+        described = list(dict.fromkeys([*checks.names(covariates), *([per] if per else [])]))
         for column in (*described, *by):
             if column not in frame.columns:
                 raise unknown("column", column, frame.columns)
-        subjects = frame[list(dict.fromkeys([*described, *by]))].groupby(items.ID.to_numpy(), sort=False).first()
+        grouped = frame[list(dict.fromkeys([*described, *by]))].groupby(items.ID.to_numpy(), sort=False)
+        subjects = grouped.first()
+        for column in by:
+            for subject in subjects.index[grouped[column].nunique() > 1][:1]:
+                raise InputError(
+                    f"subject {as_name(subject)} has several values of {column}, so belongs to no one group. Give each"
+                    " study's subjects, and each period, their own ID."
+                )
         dosing = items.EVID.isin([1, 4]) | items.EVID.isna() & (items.AMT > 0)
         observed = items[~dosing & (items.EVID.fillna(0) == 0) & (items.MDV != 1) & items.DV.notna()]
         observed = observed.assign(output=_outputs(observed, outputs))
@@ -80,6 +87,7 @@ def summarise_individuals(
     studies = []
     for number, ((levels, regimen), members) in enumerate(groups.items(), 1):
         labels = dict(zip(by, levels, strict=True))
+        regimen = tuple(map(_averaged, zip(*map(doses.__getitem__, members), strict=True))) if per else regimen
         arm = ", ".join([*(f"{key} {level}" for key, level in labels.items()), *map(str, regimen[:1])])
         wide = pd.concat(map(rows.get, members)).pivot(index="ID", columns=["output", "TIME"], values="DV")
         complete = covariance and len(wide) > 1 and wide.notna().all(axis=None)
@@ -120,6 +128,8 @@ def _items(frame: pd.DataFrame, columns: Mapping[str, str]) -> pd.DataFrame:
             for row in frame.index[values.isna() & (cells.notna() | (item in ("ID", "TIME")))][:1]:
                 raise InputError(f"row {row}: {column} is missing or not a number. Correct it.")
             items[item] = values.to_numpy()
+    for row in items.index[~items.EVID.fillna(0).isin(range(5))][:1]:
+        raise InputError(f"row {row} has an EVID that is not 0 to 4. Mark a dose with 1, and its compartment in CMT.")
     reset = (items.EVID == 3) | (items.EVID == 4) & items.duplicated("ID") | (items.SS == 2)
     for row in items.index[reset][:1]:
         raise InputError(
@@ -144,7 +154,7 @@ def _outputs(observed: pd.DataFrame, outputs: Mapping[Any, str] | None) -> Any:
 
 
 def _dose(row: Any, per: str | None, size: float) -> Dose:
-    if not size > 0:
+    if isinstance(size, str) or not size > 0:
         raise InputError(f"the dose is per {per}, which this subject lacks. Fill it in.")
     given = {"duration": row.DUR, "interval": row.II, "additional": row.ADDL, "rate": row.RATE / size}
     compartment = row.CMT if isinstance(row.CMT, str) else int(row.CMT) if row.CMT > 0 else None
@@ -152,6 +162,12 @@ def _dose(row: Any, per: str | None, size: float) -> Dose:
     return Dose(
         row.AMT / size, time=row.TIME, compartment=compartment, steady_state=bool(row.SS == 1), per=per, **timing
     )
+
+
+def _averaged(doses: Sequence[Dose]) -> Dose:
+    """One dose per kg for subjects whose own differ by rounding."""
+    amount, rate = (float(f"{x:.4g}") for x in np.mean([(dose.amount, dose.rate or 0) for dose in doses], axis=0))
+    return replace(doses[0], amount=amount, rate=rate)
 
 
 def _rounded(dose: Dose, seen: list[float]) -> Dose:

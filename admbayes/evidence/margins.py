@@ -17,6 +17,7 @@ from admbayes.evidence.order_statistics import OrderStatistics, lognormal_moment
 from admbayes.evidence.summaries import as_percent
 
 SEX_CODES = {"female": 0.0, "f": 0.0, "women": 0.0, "male": 1.0, "m": 1.0, "men": 1.0}
+TRUTH_CODES = {"no": 0.0, "n": 0.0, "false": 0.0, "yes": 1.0, "y": 1.0, "true": 1.0}
 _WIDEST_POSITIVE_NORMAL = 0.25  # the CV up to which cutting off the low tail leaves the mean and SD as they were
 
 
@@ -237,10 +238,11 @@ def sex_codes(name: str) -> dict[str, float]:
 
 
 def text_codes(texts: Iterable[str]) -> dict[str, float]:
-    """The numbers that a model sees for text levels: female 0 and male 1, or else 0, 1, ... in alphabetical order."""
+    """The numbers that a model sees for text levels: 1 for male or yes, or else 0, 1, ... in alphabetical order."""
     ordered = sorted(set(texts), key=lambda text: (text.casefold(), text))
-    if all(text.casefold() in SEX_CODES for text in ordered):
-        return {text: SEX_CODES[text.casefold()] for text in ordered}
+    for usual in SEX_CODES, TRUTH_CODES:
+        if all(text.casefold() in usual for text in ordered):
+            return {text: usual[text.casefold()] for text in ordered}
     return {text: float(code) for code, text in enumerate(ordered)}
 
 

@@ -34,6 +34,7 @@ class Population:
     correlation: dict[tuple[str, str], float]
     at: dict[str, float]
     ranges: dict[str, tuple[float, float]]
+    borrowed: dict[str, str]  # what a study did not report of a covariate: "all", or its "spread"
 
     def __init__(self, table: Any = None, /, *, correlation: Any = None, **margins: Any) -> None:
         pairs: dict[Any, float] = {}
@@ -42,7 +43,7 @@ class Population:
         elif table is not None and not isinstance(table, Mapping):
             raise InputError(f"A population is a Population or a DataFrame of subjects, not {type(table).__name__}.")
         checked = {str(name): _margin(str(name), margin) for name, margin in {**(table or {}), **margins}.items()}
-        vars(self).update(margins=checked, correlation={}, at={}, ranges={})
+        vars(self).update(margins=checked, correlation={}, at={}, ranges={}, borrowed={})
         for pair, value in [*pairs.items(), *_pairs(correlation).items()]:
             if not isinstance(pair, tuple) or len(set(pair)) != 2:
                 raise InputError(f"A correlation is keyed by two covariates, such as ('WT', 'CRCL'), not by {pair!r}.")
@@ -189,11 +190,27 @@ class Population:
         cut = " within {:g} to {:g}".format(*self.ranges[name]) if name in self.ranges else ""
         return f"{self.margins[name]}{cut}"
 
-    def with_margins(self, margins: Mapping[str, Margin]) -> Population:
-        return self._changed(margins=self.margins | dict(margins))
+    def text_of(self, name: str, value: float) -> str:
+        """A covariate's value, by the name of its level if it has one."""
+        margin = self.margins.get(name)
+        labels = dict(zip(margin.levels, margin.labels, strict=False)) if isinstance(margin, Categorical) else {}
+        return labels.get(value, f"{value:.5g}")
+
+    def with_margins(self, margins: Mapping[str, Margin], borrowed: str | None = None) -> Population:
+        marks = dict.fromkeys(margins, borrowed) if borrowed else {}
+        return self._changed(margins=self.margins | dict(margins), borrowed=self.borrowed | marks)
+
+    def moving_correlations(self, old: str, new: str, sign: float) -> Population:
+        """This population with the correlations of `old` given to `new`, which rises with it if `sign` is 1."""
+        pairs = {
+            tuple(sorted(new if name == old else name for name in pair)): value * sign if old in pair else value
+            for pair, value in self.correlation.items()
+        }
+        return self._changed(correlation=pairs)
 
     def renamed(self, names: Mapping[str, str]) -> Population:
-        fields = {key: {names.get(n, n): x for n, x in vars(self)[key].items()} for key in ("margins", "at", "ranges")}
+        keys = ("margins", "at", "ranges", "borrowed")
+        fields = {key: {names.get(n, n): x for n, x in vars(self)[key].items()} for key in keys}
         pairs = {tuple(sorted(names.get(n, n) for n in pair)): r for pair, r in self.correlation.items()}
         return self._changed(correlation=pairs, **fields)
 
@@ -201,10 +218,11 @@ class Population:
         """This population with `names` from `lender`, and the lender's correlations for them where they can hold."""
         names = list(names)
         result = self._changed(
+            borrowed=self.borrowed | dict.fromkeys(names, "all"),
             **{
                 key: vars(self)[key] | {n: x for n, x in vars(lender)[key].items() if n in names}
                 for key in ("margins", "at", "ranges")
-            }
+            },
         )
         shared = {p: r for p, r in lender.correlation.items() if {*p} & {*names} and {*p} <= {*result.names}}
         joined = result._changed(correlation=self.correlation | shared)
@@ -225,6 +243,7 @@ class Population:
             "margins": {name: margin.to_data() for name, margin in self.margins.items()},
             "correlation": [[*pair, value] for pair, value in self.correlation.items()],
             "at": dict(self.at),
+            "borrowed": dict(self.borrowed),
             "ranges": {name: finite_or_none(ends) for name, ends in self.ranges.items()},
         }
 
@@ -234,6 +253,7 @@ class Population:
             margins={name: Margin.from_data(margin) for name, margin in data["margins"].items()},
             correlation={(a, b): value for a, b, value in data["correlation"]},
             at=dict(data["at"]),
+            borrowed=dict(data["borrowed"]),
             ranges={name: interval(ends, name) for name, ends in data["ranges"].items()},
         )
 

@@ -11,7 +11,7 @@ import numpy as np
 from admbayes.errors import InputError, unknown, warn
 from admbayes.evidence.borrowing import needed_covariates, resolve_population, spelt_as, typical_cvs
 from admbayes.evidence.checks import listed
-from admbayes.evidence.covariate_names import same_covariate, usual_name
+from admbayes.evidence.covariate_names import SEXES, same_covariate, same_trait, usual_name
 from admbayes.evidence.margins import Categorical
 from admbayes.evidence.population import Population, as_population
 from admbayes.evidence.published import PublishedModel
@@ -166,6 +166,12 @@ def _populated(study: Study, structure: Structure, stated: Population | None, cv
                         raise InputError(f"{label} is {value:g}. Name the column n_{label} or {label}_pct.")
                     at[name] = float(value)
                     notes.append(f"{name} is {value:g} for every subject, from the column {label}")
+                elif same_trait(name, label) and value and not any(same_trait(name, other) for other in known):
+                    raise InputError(
+                        f"{name} is needed, but {label} is {value!r}. Give it as numbers, such as 72 ± 12 or n_female,"
+                        f" or name all its levels: population=Population({name}=Categorical(...)). To borrow it"
+                        " instead, leave the cell empty."
+                    )
     population, borrowed = resolve_population(
         study.population, structure, study.doses, at=at, stated=stated, cvs=cvs, also=also
     )
@@ -177,7 +183,9 @@ def _populated(study: Study, structure: Structure, stated: Population | None, cv
     guessed = tuple(
         f"{name} was taken as 0 for female and 1 for male. If the model has it the other way, call the covariate FEMALE"
         for name in needed
-        if usual_name(name) == "SEX" and any(note.startswith(f"{name} is 1 in") for note in borrowed)
+        if usual_name(name) == "SEX"
+        and {usual_name(other) for other in (*known, *at)} & {*SEXES} - {"SEX"}
+        and not any(same_covariate(name, other) for other in (*known, *at))
     )
     return study.replace(population=population, at=at, concerns=study.concerns + guessed).noting(*notes, *borrowed)
 

@@ -1,7 +1,6 @@
 """Studies from a table with one row for each arm and time."""
 
 import math
-import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,26 +13,19 @@ from admbayes.evidence import checks
 from admbayes.evidence.baseline_table import BaselineTable
 from admbayes.evidence.borrowing import borrow, spelt_as
 from admbayes.evidence.checks import MAX_STUDIES, by_name, listed
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.covariate_names import same_trait
+from admbayes.evidence.exposure_names import DERIVED, EXPOSURE, window_of
 from admbayes.evidence.layout import Layout, as_name, is_gap, spellings
 from admbayes.evidence.population import Population, as_population
 from admbayes.evidence.regimens import read_dosing
 from admbayes.evidence.reported_statistics import Statistics
 from admbayes.evidence.studies import Studies
-from admbayes.evidence.study import Study, named_outputs, naming, unit_keys, usual_window
+from admbayes.evidence.study import Study, named_outputs, naming, unit_keys
 from admbayes.evidence.summaries import CENTRES, STATISTICS
 from admbayes.evidence.table import key_of, read_table, title_of
+from admbayes.evidence.timeline import Timeline
 from admbayes.evidence.units import TIME_UNITS, convert_study, factor, value_unit
 
-_EXPOSURE = re.compile(
-    r"(?P<kind>auc|cmax)[\s_,(\[]*(?:(?P<start>\d+(?:\.\d+)?)\s*(?:-|–|_|to)\s*)?"
-    r"(?P<end>\d+(?:\.\d+)?|inf(?:inity)?|∞|tau|τ|last|t)?\s*(?P<unit>(?!ss)[a-z]*)[)\]]?(?:[\s_,]*ss)?"
-    r"(?:\s*[(\[](?P<value_unit>.*/.*)[)\]])?"
-)
-# What a table of exposures lists beside them, and is no observation of an output.
-_DERIVED = re.compile(
-    r"(t[\s_]?(max|lag|1/2|½|half)|half[\s_-]?life|mrt|cl(earance)?|v[dz]?|kel?|lambda[\s_]?z)(/f)?([\s_,]*ss)?\s*([(\[].*)?"
-)
 _IN_VALUE_UNITS = ("mean", "value", "geometric_mean", "median", "sd", "sem", "q1", "q3", "min", "max", "ci_lower",
                    "ci_upper", "spread", "ci", "quartiles", "range")  # fmt: skip
 
@@ -72,15 +64,14 @@ class _Reader:
         self._settle_exposure_column()
         self.derived = self._drop_derived()
         self.statistics = Statistics(layout)
-        self.baseline = BaselineTable(layout, covariates)
+        self.baseline = BaselineTable(layout, covariates, stated)
         layout.refuse_unread_dosing()
         if "exposure" not in layout.headers:
             layout.require("time")
-        self.times = layout.numbers(layout.headers.get("time", ""), layout.column("time"))
+        self.timeline = Timeline(layout, target.get("time"))
         self.unit = self._header_unit()
         self.peers: dict[tuple[str | None, str | None], list[int]] = defaultdict(list)  # rows, by output and exposure
         self.arms = self._arms()
-        self.other_clocks = layout.other_clocks()
         self.labels = {header: values for header in layout.spare if (values := self._per_arm(header)) is not None}
 
     def studies(self) -> Studies:
@@ -106,7 +97,7 @@ class _Reader:
         layout = self.layout
 
         def has_exposures(role: str) -> bool:
-            return any(_EXPOSURE.fullmatch(str(cell).lower()) for cell in set(layout.column(role)))
+            return any(EXPOSURE.fullmatch(str(cell).lower()) for cell in set(layout.column(role)))
 
         if "exposure" in layout.headers and not has_exposures("exposure"):
             if "output" in layout.headers or len(set(layout.column("exposure"))) == 1:
@@ -118,7 +109,7 @@ class _Reader:
 
     def _drop_derived(self) -> list[str]:
         cells = self.layout.column("exposure")
-        derived = [cell for cell in dict.fromkeys(cells) if _DERIVED.fullmatch(str(cell).lower())]
+        derived = [cell for cell in dict.fromkeys(cells) if DERIVED.fullmatch(str(cell).lower())]
         if derived:
             self.layout.keep([row for row, cell in enumerate(cells) if is_gap(cell) or cell not in derived])
         return derived
@@ -151,13 +142,13 @@ class _Reader:
             arms = self._arms_by_dose(studies)
         named = {study for study, arm in zip(studies, arms, strict=True) if arm is not None}
         shared = layout.headers.get("output") == layout.headers.get("exposure")
-        kinds = {cell: cell.lower() for cell in set(exposures) if cell and _EXPOSURE.fullmatch(cell.lower())}
+        kinds = {cell: cell.lower() for cell in set(exposures) if cell and EXPOSURE.fullmatch(cell.lower())}
         grouped: dict[Any, dict[Any, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, (study, arm, output, cell) in enumerate(zip(studies, arms, outputs, exposures, strict=True)):
             if arm is None and study in named:
                 raise layout.error(row, layout.headers.get("arm") or layout.headers["dose"], "Fill it in on every row.")
             kind = kinds.get(cell or "")
-            if not kind and math.isnan(self.times[row]):
+            if not kind and math.isnan(self.timeline.times[row]):
                 problem = "A row needs a time, unless it is an AUC or a Cmax."
                 raise layout.error(row, layout.headers.get("time") or layout.headers["exposure"], problem)
             entry = None if shared and kind else output, kind
@@ -196,39 +187,15 @@ class _Reader:
         except InputError:
             return None
 
-    def _clock(self, rows: list[int]) -> str | None:
-        """The unit of an arm's times, to which those of its rows that have another are converted."""
-        layout = self.layout
-        default = layout.units.get("time") or self.target.get("time")
-        if "time_unit" not in layout.headers:
-            return default
-        cells = layout.column("time_unit")
-        units = {row: as_name(cells[row]) for row in rows if not is_gap(cells[row])}
-        if not (units or default or np.isnan(self.times[rows]).all()):
-            layout.refuse_blank("time_unit", rows[0], range(len(cells)))
-        scales = {unit: factor(unit, "h") for unit in set(units.values())}
-        if len(set(scales.values())) > 1:
-            for row in rows:
-                if row not in units and not math.isnan(self.times[row]):
-                    raise layout.error(
-                        row, layout.headers["time_unit"], "This arm has several, so give it on each row."
-                    )
-        return max(scales, key=lambda unit: (scales[unit], unit), default=default)
-
     def _study(
         self, name: str, arm: str | None, output: str | None, exposure: str | None, rows: list[int], arm_rows: list[int]
     ) -> Study | None:
         layout, statistics = self.layout, self.statistics
-        dose, clock, notes = read_dosing(layout, arm_rows, self._clock(arm_rows), self.target.get("dose"))
-        window = _EXPOSURE.fullmatch(exposure or "")
+        dose, clock, notes = read_dosing(layout, arm_rows, self.timeline.clock(arm_rows), self.target.get("dose"))
+        window = EXPOSURE.fullmatch(exposure or "")
         if window and clock is None:
             clock = TIME_UNITS.get(window["unit"])  # AUC0-30min must not become 30 of the model's hours
-        times = np.zeros(len(rows)) if exposure else self.times[rows]
-        if "time_unit" in layout.headers:
-            cells = layout.column("time_unit")
-            times = times * [1 if is_gap(cells[row]) else factor(as_name(cells[row]), clock) for row in rows]
-        if dose and dose.additional and not exposure:
-            self._refuse_restarted_clock(rows, times, clock)
+        times = np.zeros(len(rows)) if exposure else self.timeline.times_of(rows, clock, dose)
         below = times[statistics.below_limit[rows]]
         concerns = self._flags(rows, times)
         times, columns = statistics.at(rows, times)
@@ -247,13 +214,11 @@ class _Reader:
         if "sd" in columns and "sem" not in columns and statistics.sem_unchecked[rows].any():
             concerns.append("the paper reported SEMs, and the sd column was taken to hold them already converted")
 
-        population, estimated = self.baseline.population(arm_rows, float(np.nanmax(statistics.columns["n"][arm_rows])))
-        if self.stated:
-            population = population or Population()
-            spelling = spelt_as(self.stated.names, population.names)
-            wanted = [spelling.get(covariate, covariate) for covariate in self.stated.names]
-            population, borrowed = borrow(population, wanted, self.stated)
-            estimated += borrowed
+        size = float(np.nanmax(statistics.columns["n"][arm_rows]))
+        population, estimated, labels = self.baseline.population(arm_rows, size)
+        labels |= {header: _label(values[rows[0]]) for header, values in self.labels.items()}
+        labels = {key: value for key, value in labels.items() if value is not None}
+        population, borrowed = self._completed(population, labels)
         target = {
             output if output and key.casefold() == output.casefold() else key: x for key, x in self.target.items()
         }
@@ -263,7 +228,6 @@ class _Reader:
         units = {} if unit else {key: target[key] for key in named_outputs(target)}
         if not (unit or units or exposure) and (unit := self._limit_unit(rows)):
             notes.append(f"values have no unit, and were taken to be in {unit}, like the limit of quantification")
-        labels = {header: _label(values[rows[0]]) for header, values in self.labels.items()}
         labels |= {"route": dose.route} if dose and dose.route else {}
         described = {
             **{key: columns[key][kept] for key in STATISTICS if key in columns},
@@ -274,27 +238,30 @@ class _Reader:
             "dose": dose,
             "output": output,
             "population": population,
-            "labels": {key: value for key, value in labels.items() if value is not None},
+            "labels": labels,
             "adjusted": layout.truth("adjusted", rows) or statistics.adjusted[rows].any(),
             "baseline": layout.setting("baseline_time", rows),
             "units": units | {"time": clock, "value": unit, "molar_mass": target.get("molar_mass")},
-            "notes": notes + estimated,
+            "notes": notes + estimated + borrowed,
         }
         if exposure:
-            kind, ends = _window(exposure, clock, dose)
+            kind, ends = window_of(exposure, clock, dose)
             study = Study.from_exposure(name, kind, window=ends, **described)
         else:
             study = Study(name, times=times[kept], **described)
         study = study.replace(concerns=(*study.concerns, *concerns)) if concerns else study
         return convert_study(study, target) if target else study
 
-    def _refuse_restarted_clock(self, rows: list[int], times: np.ndarray, clock: str | None) -> None:
-        for header, unit in self.other_clocks.items():
-            cells = self.layout.cells[header]
-            for row, time in zip(rows, times * factor(clock or "h", unit), strict=True):
-                if isinstance(cells[row], int | float) and time < cells[row] - 1.1:
-                    problem = "Times count from the first dose, so add the earlier days to them, or ignore this column."
-                    raise self.layout.error(row, header, problem)
+    def _completed(self, population: Population | None, labels: Iterable[str]) -> tuple[Population | None, list[str]]:
+        """An arm's population with what the stated one lends. Nothing is lent over what the arm's own row says."""
+        if not self.stated:
+            return population, []
+        population = population or Population()
+        spelling = spelt_as(self.stated.names, population.names)
+        said = [*population.names, *labels]
+        wanted = [spelling.get(name, name) for name in self.stated.names]
+        wanted = [name for name in wanted if name in population.names or not any(same_trait(name, x) for x in said)]
+        return borrow(population, wanted, self.stated)
 
     def _limit_unit(self, rows: list[int]) -> str | None:
         unit = self.layout.setting("lloq_unit", rows) or self.layout.units.get("lloq")
@@ -339,19 +306,3 @@ def _name_key(cell: Any) -> str:
 
 def _label(cell: Any) -> Any:
     return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
-
-
-def _window(text: str, clock: str | None, dose: Dose | None) -> tuple[str, tuple[float, float]]:
-    """The kind and window of an exposure written like AUC0-24, AUCinf, AUCtau or Cmax."""
-    found: Any = _EXPOSURE.fullmatch(text)
-    start, end = float(found["start"] or 0), found["end"] or "inf"
-    interval = dose and dose.interval
-    if end == "τ" or interval and found["end"] is None:
-        end = "tau"
-    if end in ("last", "t") or end == "tau" and not interval or found["unit"] not in ("", *TIME_UNITS):
-        raise InputError(f"{text!r} does not say where its window ends. Write it like AUC0-24 or AUCinf.")
-    if end == "tau":
-        start = start or usual_window([dose] if dose else [])[0]
-        return found["kind"], (start, start + (interval or 0))
-    scale = factor(found["unit"] or None, clock)
-    return found["kind"], (start * scale, (math.inf if end == "∞" else float(end)) * scale)

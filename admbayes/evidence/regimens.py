@@ -69,6 +69,8 @@ def read_dosing(
     amount, unit = quantity("dose")
     if amount and not isinstance(cells["dose"], str):
         unit = layout.unit("dose_unit", rows, range(len(layout.rows)), unit or dose_unit)
+    elif amount and unit and cells.get("dose_unit") and spelt(cells["dose_unit"]) != spelt(unit):
+        raise layout.error(rows[0], layout.headers["dose_unit"], f"The dose itself is in {unit}. Correct one.")
     elif not amount:
         unit = cells.get("dose_unit") or unit or dose_unit
     timing: dict[str, Any] = {}

@@ -41,7 +41,10 @@ class Exposure(NamedTuple):
 def unit_keys(units: Any) -> dict[str, Any]:
     """Units by "time", "dose", "value" and "molar_mass", however those are spelt. Any other key names an output."""
     given = by_name(units, "units", "{'time': 'h', 'value': 'ng/mL'}")
-    return {_UNIT_KEYS.get(str(key).lower(), str(key)): _plain(unit) for key, unit in given.items() if unit}
+    given = {_UNIT_KEYS.get(str(key).lower(), str(key)): _plain(unit) for key, unit in given.items()}
+    if given.get("molar_mass") is not None:
+        given["molar_mass"] = number(given["molar_mass"], "molar_mass, in g/mol,", above=0)
+    return {key: unit for key, unit in given.items() if unit}
 
 
 def named_outputs(units: Mapping[str, Any]) -> list[str]:

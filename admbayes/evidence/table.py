@@ -15,6 +15,7 @@ import pandas as pd
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.cells import Numbers, is_blank, tidy
 from admbayes.evidence.checks import MAX_COLUMNS, MAX_FILE_BYTES, MAX_ROWS, listed
+from admbayes.evidence.units import is_unit
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _ROWS_ABOVE_HEADER = 50
@@ -46,11 +47,14 @@ def read_table(
     The header is the row that holds most of `expected_columns`, in any letter case; they need not all be there. Titles,
     empty rows, repeated headers and footnotes are left out. Columns keep their names, and the index is the row's number
     in the file, or the DataFrame's own. Text in `text_columns` stays text, so that the studies 1.1 and 1.10 stay two.
+    A unit in the row above or below the header joins its column's name, in brackets.
     """
     expected, as_text = {key_of(name) for name in expected_columns}, {key_of(name) for name in text_columns}
     if isinstance(source, dict | list):
         source = pd.DataFrame(source)
     title = title_of(source)
+    if sheet is not None and Path(title).suffix.lower() not in _WORKBOOKS:
+        raise InputError(f"{title} is not a workbook, so it has no sheet {sheet!r}. Leave the sheet out.")
     if isinstance(source, pd.DataFrame):
         if any(name is not None and name not in source.columns for name in source.index.names):
             source = source.reset_index()
@@ -117,7 +121,7 @@ def _worksheet(path: Path, expected: set[str], sheet: str | int | None) -> list[
             if sheet is not None:
                 if sheet not in names and sheet not in range(len(names)):
                     raise unknown("sheet", sheet, names, path.name)
-                names = [sheet if isinstance(sheet, str) else names[sheet]]
+                names = [sheet if isinstance(sheet, str) else names[int(sheet)]]
             merges = path.suffix.lower() != ".ods"
             grids = {name: _cells(book.get_sheet_by_name(name, load_merged_cells=merges), path) for name in names}
     except CalamineError as error:
@@ -135,10 +139,41 @@ def _cells(sheet: Any, path: Path) -> list[list[Any]]:
     if last_row > MAX_ROWS or last_column > MAX_COLUMNS:
         raise InputError(f"{path.name} is over the limit of {MAX_ROWS:,} rows or {MAX_COLUMNS:,} columns. Split it.")
     grid = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():  # a cell merged downwards holds for all its rows
-        for row in grid[top + 1 : bottom + 1]:
+    for (top, left), (bottom, right) in sheet.merged_cell_ranges or ():
+        for row in grid[top + 1 : bottom + 1]:  # a cell merged downwards holds for all its rows
             row[left : left + 1] = grid[top][left : left + 1]
+        heads_columns = top + 1 < len(grid) and any(grid[top + 1][:left]) and left < len(grid[top])  # not a title
+        if heads_columns and (unit := _unit_in(grid[top][left])):  # a unit merged across holds for all its columns
+            grid[top][left + 1 : right + 1] = [unit] * len(grid[top][left + 1 : right + 1])
     return grid
+
+
+def _unit_in(cell: Any) -> str | None:
+    """The unit that a cell is, or has in brackets."""
+    text = words_of(cell)[1] or tidy(str(cell))
+    return text if is_unit(text) else None
+
+
+def _names(grid: list[list[Any]], position: int) -> tuple[list[str], int]:
+    """The header's names, with any units from the row just above or below it, and where the data start."""
+    header = [tidy(str(cell)) for cell in grid[position]]
+
+    def beside(offset: int) -> list[str]:
+        row = grid[position + offset] if 0 <= position + offset < len(grid) else []
+        texts = (tidy(str(cell)) for cell in row)
+        return ["" if is_blank(text) or text == name else text for text, name in zip(texts, header, strict=False)]
+
+    above, below = beside(-1), beside(1)
+    start = next(i for i, name in enumerate(header) if name)
+    title = start + len(list(itertools.takewhile(bool, above[start:])))
+    units = {i: unit for i, text in enumerate(above) if i >= title and (unit := _unit_in(text))}
+    has_units = any(below) and all(is_unit(text) or _BRACKETED.fullmatch(text) for text in below if text)
+    units |= {i: words_of(text)[1] or text for i, text in enumerate(below) if text and has_units}
+    for i, unit in units.items():
+        if header[i] and not is_unit(words_of(header[i])[1] or ""):
+            name, bracket, rest = header[i].partition("(")  # the unit goes first: Mean (ng/mL) (SD)
+            header[i] = f"{name.strip()} ({unit}) {bracket}{rest}".strip()
+    return header, position + 1 + has_units
 
 
 def _header(rows: Iterable[list[Any]], expected: set[str]) -> tuple[int, int]:
@@ -156,12 +191,12 @@ def _frame(grid: list[list[Any]], title: str, expected: set[str]) -> pd.DataFram
             f"{title} has no header row with known column names; its first row is {listed(first)[:200]!r}. Name the"
             " columns in a row above the data, separated by commas, semicolons or tabs, and save it as UTF-8."
         )
-    header = [tidy(str(cell)) for cell in grid[position]]
+    header, start = _names(grid, position)
     width = max(i for i, name in enumerate(header) if name) + 1
     if width > MAX_COLUMNS:
         raise InputError(f"{title} is over the limit of {MAX_COLUMNS:,} columns.")
     rows = {}
-    for number, row in enumerate(grid[position + 1 :], position + 2):
+    for number, row in enumerate(grid[start:], start + 1):
         filled = len(row) - row.count("")
         if not filled or row == grid[position] or filled == 1 and str(row[0]).startswith("#"):
             continue

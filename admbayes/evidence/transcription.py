@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from admbayes.evidence.checks import listed
+from admbayes.evidence.population import Population
 from admbayes.evidence.published import PublishedModel
 from admbayes.evidence.study import Study
 from admbayes.evidence.units import value_unit
@@ -97,11 +98,11 @@ def _covariates(study: Study) -> list[str]:
 
 def _covariate(study: Study, name: str) -> str:
     if name in study.at:
-        return f"at {study.at[name]:g}"
+        return f"at {(study.population or Population()).text_of(name, study.at[name])}"
     if study.population is None or name not in study.population.margins:
         return "-"
     text = study.population.describe(name)
     if isinstance(study, PublishedModel):
         text += " within {:g} to {:g}".format(*study.ranges[name]) if name in study.ranges else ""
         return f"{'conditional' if name in study.conditional else 'marginal'}: {text}"
-    return text + (" (borrowed)" if any(x.startswith(f"{name} ") and "borrowed" in x for x in study.notes) else "")
+    return text + (" (borrowed)" if name in study.population.borrowed else "")

@@ -30,6 +30,7 @@ _SPELLINGS = {
 TIME_UNITS = {
     spelling: unit for spelling, unit in _SPELLINGS.items() if unit in ("s", "min", "h", "day", "week", "month")
 }
+_OTHER_UNITS = ("%", "m", "cm", "lb", "lbs", "y", "yr", "years", "mM", "uM", "nM", "pM", "U", "mmHg")
 _SECONDS = {"s": 1, "min": 60, "h": 3_600, "day": 86_400, "week": 604_800, "month": 2_629_800}
 _TERM = r"\(?[A-Za-z%]{1,20}(\^-?\d)?\)?"  # Pint evaluates arithmetic, so it is shown nothing but products of names
 
@@ -43,6 +44,12 @@ def spelt(unit: str) -> str:
     text = re.sub(r"\s*[·⋅×*.]\s*|\s+(x\s+)?", "*", text)
     text = re.sub(r"(?<=[A-Za-z])(-?\d)", r"^\1", text)
     return re.sub(r"[A-Za-z]+", lambda word: _SPELLINGS.get(word[0].lower(), word[0]), text)
+
+
+def is_unit(text: str) -> bool:
+    """Whether `text` is made of nothing but the usual units."""
+    terms = re.split(r"[*/]", re.sub(r"\^-?\d", "", spelt(text)))
+    return {*terms} <= {*_SPELLINGS.values(), *_OTHER_UNITS}
 
 
 @functools.cache

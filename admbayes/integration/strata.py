@@ -43,7 +43,7 @@ def stratify(source: PublishedModel, analysis_covariates: Iterable[str]) -> list
         strata = []
         for point, share in zip(kept, shares[kept] / shares[kept].sum(), strict=True):
             at = {name: float(values[name][point]) for name in cut}
-            label = f"{source.title} [{', '.join(f'{name}={value:.5g}' for name, value in at.items())}]"
+            label = f"{source.title} [{', '.join(f'{name}={population.text_of(name, x)}' for name, x in at.items())}]"
             strata.append(Stratum(label, n * float(share), source.at | at, population.given(at)))
     return strata
 

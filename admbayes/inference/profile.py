@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,7 @@ import pandas as pd
 
 from admbayes.errors import InputError, unknown, warn
 from admbayes.inference.covariance import reported_at
-from admbayes.inference.laplace import Loss
-from admbayes.inference.optimiser import Descent
+from admbayes.inference.holding import Held
 from admbayes.inference.sandwich import Z_95, Information
 from admbayes.kernels.native import Floats
 
@@ -64,22 +64,17 @@ def profile(information: Information, name: str, values: Iterable[float] | None)
     from scipy.optimize import brentq
 
     mode, (index, shown) = information.mode, _coordinate(information, name)
+    if values is not None:
+        given, values = values, list(values) if isinstance(values, Iterable) else [values]
+        if not values or not all(isinstance(value, Real) for value in values):
+            raise InputError(f"profile: values is {given!r}. Give one or more numbers, or leave it out.")
     centre, scale = mode.point[index], mode.space.scales[index]
     plain, sandwich = (information.unconstrained(method)[index, index] for method in ("r", "sandwich"))
     correction = 1.0 if information.score is None else plain / sandwich if sandwich > 0 else math.nan
     if math.isnan(correction):
         warn(f"{name} has no sandwich standard error, so only its plain profile is given.")
-    solved = {centre: (mode.objective, mode.point, mode.values)}
-
-    def rise(place: float) -> float:
-        if place not in solved:
-            _, point, guess = solved[min(solved, key=lambda known: abs(known - place))]
-            loss, start = Loss(mode.space, guess), np.where(np.arange(len(point)) == index, place, point)
-            if loss(start)[0] == math.inf:
-                return 1e6
-            run = Descent(loss, start, mode.curvature.layout, math.inf, held=index)
-            solved[place] = (2 * run.value, run.point, loss.values)
-        return solved[place][0] - mode.objective
+    held = Held(mode, index)
+    rise, solved = held.rise, held.solved
 
     def interval(factor: float) -> tuple[float, float]:
         if math.isnan(factor):

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from admbayes.inference.covariance import (
+    MOST_LISTED,
     SIMPLIFY_TERMS,
     Covariance,
     Report,
@@ -20,11 +21,13 @@ from admbayes.inference.covariance import (
     reported_at,
 )
 from admbayes.inference.curvature import Layout, Root
+from admbayes.inference.holding import Held
 from admbayes.inference.mode import Mode
 from admbayes.kernels.native import Floats
 
 Z_95 = 1.959963984540054
 FLAT = 1e-3  # a curvature, per plausible move squared, that tells nothing
+WELL_SEEN = 1.0  # a variance's relative standard error, up to which its log is taken as normal
 
 
 def _inverse(matrix: Floats) -> Floats:
@@ -40,7 +43,8 @@ def _positive_root(matrix: Floats, units: Floats) -> Floats:
 class Information:
     """`score` is the covariance of the log likelihood's gradient in all values, or None for a true likelihood.
 
-    An estimate on a boundary is held there: matrices cover the `free` parameters only.
+    An estimate on a boundary is held there: matrices cover the `free` parameters only. But it may be there only
+    because another took over its share of the spread, so the sandwich's errors also allow for its moving off.
     """
 
     def __init__(self, mode: Mode, report: Report, score: Any = None, advice: str = SIMPLIFY_TERMS) -> None:
@@ -123,8 +127,12 @@ class Information:
         return self._r_faults if self.score is None else self._faults("S", self.s, 1e-9)
 
     def failures(self, method: str = "sandwich") -> list[str]:
-        """A flat or falling objective spoils every method, whichever matrix that method inverts."""
-        return list(dict.fromkeys(self._r_faults + ([] if method == "r" else self._s_faults)))
+        """A flat or falling objective spoils every method, whichever matrix that method inverts.
+
+        So does a singular S: no prediction changes along its direction, and R curves there only by misfit or rounding.
+        """
+        spared = method == "r" and not any("is singular" in fault for fault in self._s_faults)
+        return list(dict.fromkeys(self._r_faults + ([] if spared else self._s_faults)))
 
     @cached_property
     def _r_inverse(self) -> Floats:
@@ -147,6 +155,38 @@ class Information:
         """The trace of R^-1 S, with one for each estimate on a boundary."""
         return np.nan if self.failures() else float(np.sum(self._r_inverse * self.s) + self.mode.boundary.sum())
 
+    @property
+    def mean_weight(self) -> float:
+        """The mean eigenvalue of R^-1 S. It stands in for the correction that an estimate on a boundary lacks."""
+        return float(np.sum(self._r_inverse * self.s) / len(self.free)) if len(self.free) else 1.0
+
+    @cached_property
+    def _limits(self) -> Floats:
+        """For each estimate on a boundary, the values at the far end of its 95% profile interval."""
+        mode = self.mode
+        held = [] if self.score is None or self.failures() else np.flatnonzero(mode.boundary).tolist()
+        limits = [Held(mode, i).off_boundary(Z_95**2 * self.mean_weight) for i in held]
+        return np.reshape(limits, (len(held), len(mode.values)))
+
+    @cached_property
+    def _shifts(self) -> Floats:
+        """How far each quantity has moved at each of `_limits`."""
+        shifts = [np.array(list(self.report(values).values())) - self.estimates for values in self._limits]
+        return np.reshape(shifts, (len(shifts), len(self.names)))
+
+    def _trade_offs(self) -> list[str]:
+        """The quantities that owe most of their uncertainty to an estimate on a boundary."""
+        said, space = [], self.mode.space
+        for i, limit, shifts in zip(np.flatnonzero(self.mode.boundary), self._limits, self._shifts, strict=False):
+            held = np.einsum("qp,qp->q", self.slopes @ self.unconstrained(), self.slopes)
+            if (moved := np.flatnonzero((shifts**2 > Z_95**2 * held) & ~self._on_boundary)[:MOST_LISTED]).size:
+                places = ", ".join(f"{self.names[k]} = {self.estimates[k] + shifts[k]:.3g}" for k in moved)
+                said.append(
+                    f"{space.names[i]} = {limit[i]:.3g} also fits, with {places}: the data barely tell them apart. "
+                    'The sandwich allows for that, and the errors by "r" and "s" do not.'
+                )
+        return said
+
     @cached_property
     def _on_boundary(self) -> np.ndarray:
         return (self.slopes[:, self.mode.boundary] != 0).any(axis=1) | ~self.slopes.any(axis=1)
@@ -154,10 +194,35 @@ class Information:
     def covariance(self, method: str) -> Covariance:
         slopes = np.where(self._on_boundary[:, None], np.nan, self.slopes)
         matrix = slopes @ self.unconstrained(method) @ slopes.T
+        if method == "sandwich":
+            # For a quadratic objective with its minimum on the bound, this restores the whole inverse.
+            matrix += self._shifts.T @ self._shifts / Z_95**2
         table = pd.DataFrame((matrix + matrix.T) / 2, self.names, self.names)
         inside = np.flatnonzero(~self._on_boundary)
         core = inside[independent(self.slopes[inside])]
-        return Covariance(method, table, core, tuple(self.failures(method)), tuple(self.mode.boundaries()), self.advice)
+        remarks = (*self.mode.boundaries(), *self._trade_offs())
+        return Covariance(method, table, core, tuple(self.failures(method)), remarks, self.advice)
+
+    @cached_property
+    def _powers(self) -> Floats:
+        """For each SD with a flat prior, the power of its variance that is taken as normal; 0 stands for the log.
+
+        A variance that the data barely see is a small share of a sum, and its likelihood is normal in the variance
+        itself. On the log scale its interval would run to thousands of times the estimate.
+        """
+        space = self.mode.space
+        is_sd = np.array([parameter.is_spread for parameter in space.problem.parameters])
+        is_sd[space.scale_pairs[:, 1]] = True
+        is_sd &= (space.jacobians == 0) & (space.lower == 0) & (space.upper == np.inf)
+        relative_error = 2 * np.sqrt(np.nan_to_num(np.diag(self.unconstrained())))
+        return is_sd * (relative_error - WELL_SEEN).clip(0, 1)
+
+    def _unskewed(self, moves: Floats) -> Floats:
+        """Unconstrained `moves` from the mode, as far as they go when made on the scale of `_powers`."""
+        weak, moves = self._powers > 0, moves.copy()
+        twice = 2 * self._powers[weak]
+        moves[:, weak] = np.log((1 + twice * moves[:, weak]).clip(1e-4**twice)) / twice
+        return moves
 
     def summary(self) -> Floats:
         """Each quantity's estimate, standard error and 95% interval.
@@ -171,16 +236,30 @@ class Information:
             sds = np.sqrt(np.einsum("qp,qp->q", along, self.slopes))
             table[:, 1], moves = sds, Z_95 * along / np.where(sds > 0, sds, 1)[:, None]
             for column, side in ((2, -1), (3, 1)):
-                blocks = reported_at(self.mode, self.report, self.mode.point + side * moves)
+                blocks = reported_at(self.mode, self.report, self.mode.point + self._unskewed(side * moves))
                 table[:, column] = np.vstack([*blocks]).diagonal()
             # A product, such as a covariance, can turn back on the way: there the plain interval stands.
             turned = (table[:, 2] > table[:, 0]) | (table[:, 3] < table[:, 0])
             table[turned, 2:] = table[turned, :1] + np.outer(sds[turned], (-Z_95, Z_95))
+            table[:, 1] = np.hypot(sds, np.linalg.norm(self._shifts, axis=0) / Z_95)
+            table[:, 2] = np.minimum(table[:, 2], self.estimates + self._shifts.min(axis=0, initial=0))
+            table[:, 3] = np.maximum(table[:, 3], self.estimates + self._shifts.max(axis=0, initial=0))
             table[self._on_boundary, 1:] = np.nan
         return table
 
     def draws(self, n: int, rng: np.random.Generator) -> Floats:
-        """Value vectors from the normal approximation with the sandwich covariance."""
+        """Value vectors from the approximation that `summary` describes."""
+        values, space = self._normal_draws(n, rng), self.mode.space
+        if (weak := np.flatnonzero(self._powers)).size:
+            moves = self._unskewed(space.unconstrain(values) - self.mode.point)
+            values[:, weak] = self.mode.values[weak] * np.exp(moves[:, weak])
+        for limit in self._limits:
+            moved = values + rng.standard_normal((n, 1)).clip(0) / Z_95 * (limit - self.mode.values)
+            inside = np.isfinite(space.unconstrain(moved)).all(axis=1)
+            values[inside] = moved[inside]
+        return values
+
+    def _normal_draws(self, n: int, rng: np.random.Generator) -> Floats:
         if self.score is None or self.failures():
             return self.mode.draws(n, rng)
         size, covariance = self.mode.space.size, self.unconstrained()

@@ -107,3 +107,62 @@ def test_a_year_and_its_square_are_not_singular():
     np.testing.assert_allclose(raw.summary().iloc[2:4], centred.summary().iloc[2:4], rtol=1e-3)
     findings = " ".join(raw.covariance().findings)
     assert "centre it" in findings and "singular" not in findings and "Emax" not in findings
+
+
+def bolus(ini="", effect=""):
+    return model_of(
+        f"tcl <- log(4); tv <- log(30); eta.cl ~ 0.1; eta.v ~ 0.05; prop.sd <- 0.15; {ini}",
+        f"cl <- exp(tcl + eta.cl){effect}; v <- exp(tv + eta.v); cp <- linCmt(); cp ~ prop(prop.sd)",
+    )
+
+
+def bolus_study(name="a", model=None, n=40, **options):
+    return adm.simulate_study(model or bolus(), name, n=n, times=[0.25, 1, 3, 6, 12, 20], dose=100, **options)
+
+
+def ml(studies, model=None, integration=RULE, **options):
+    return adm.Analysis(model or bolus(), studies, integration=integration, **options).fit("ml", seed=1)
+
+
+def test_a_covariate_that_pushes_a_variance_to_zero_is_not_called_precise():
+    model = bolus("b <- 0.75", " * (WT / 70)^b")
+    fit = ml([bolus_study(model=model, n=80, population=adm.Population(WT=adm.Normal(70, 10)), seed=1)], model, "auto")
+    row, step = fit.summary().loc["b"], fit.covariance()
+    assert np.isnan(step.se["V(eta.cl)"]) and row["estimate"] - 4 * fit.covariance("r").se["b"] > 0.75
+    assert row["lower"] < 0.75 and row["sd"] == pytest.approx(step.se["b"]) and " b = " in step.findings[1]
+    assert np.quantile(fit.reported(fit.value_draws())["b"], 0.025) < 0.75
+
+
+def test_a_barely_seen_sd_has_an_interval_like_its_profiles():
+    fit = ml([bolus_study(f"s{i}", n=30, seed=i) for i in (1, 2)])
+    row, upper = fit.summary().loc["prop.sd"], fit.profile("prop.sd").interval[1]
+    assert row["sd"] > 2 * row["estimate"] and row["upper"] == pytest.approx(upper, rel=0.2)
+    assert np.quantile(fit.reported(fit.value_draws())["prop.sd"], 0.975) == pytest.approx(upper, rel=0.2)
+    with pytest.raises(adm.InputError, match="one or more numbers"):
+        fit.profile("tcl", ["high"])
+
+
+def test_a_theta_free_by_study_is_tested_against_a_common_one():
+    studies = [bolus_study(f"s{i}", n=200, seed=i) for i in range(3)]
+    free = ml(studies, between={"tcl": "free"})
+    test, names = free.likelihood_ratio_test(ml(studies)), [f"tcl[s{i}]" for i in range(3)]
+    contrasts = np.diff(np.eye(3), axis=0)
+    gaps, matrix = contrasts @ free.summary()["estimate"][names], free.covariance().matrix.loc[names, names]
+    wald = gaps @ np.linalg.solve(contrasts @ matrix.to_numpy() @ contrasts.T, gaps)
+    assert test["plain_df"] == 2 and test["p_value"] == pytest.approx(stats.chi2.sf(wald, 2), abs=0.03)
+
+
+def test_fits_that_differ_only_in_spreads_or_in_their_likelihood_are_not_compared():
+    study = bolus_study(seed=1, spread="cov")
+    uncorrelated = adm.Study("a", n=40, times=study.times, mean=study.mean, cov=np.diag(study.sd**2), dose=100)
+    papers = [
+        adm.Study.from_model("a", bolus(), estimates={"prop.sd": sd}, n=40, times=TIMES, dose=100) for sd in (0.1, 0.2)
+    ]
+    for first, other in ((study, uncorrelated), papers):
+        with pytest.raises(adm.InputError, match="different data"):
+            adm.compare({"first": ml([first]), "other": ml([other])})
+    with pytest.raises(adm.InputError, match="to first order"):
+        adm.compare({"first": ml([study]), "other": ml([study], integration=adm.FirstOrder())})
+    analyses = {kind: adm.Analysis(bolus(), [study], likelihood=kind) for kind in ("calibrated", "classic")}
+    with pytest.raises(adm.InputError, match="different scales"):
+        adm.compare({kind: each.fit(seed=1, draws=20, chains=1, progress=False) for kind, each in analyses.items()})

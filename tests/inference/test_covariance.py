@@ -59,10 +59,11 @@ def test_a_saddle_is_named_with_its_direction():
     assert "not positive semi-definite" in finding and "a (+0.71)" in finding and "b (+0.71)" in finding
 
 
-def test_a_singular_s_spares_the_r_method():
+def test_a_singular_s_spoils_the_r_method_too():
     with pytest.warns(adm.AdmbayesWarning, match="S is singular"):
         fit = Toy(Y, 1, {"a": 1, "b": X}, truth=np.ones((12, 12))).fit("ml")
-    np.testing.assert_allclose(fit.covariance("r").matrix, BREAD, rtol=1e-6)
+    with pytest.warns(adm.AdmbayesWarning, match="S is singular"):
+        assert fit.covariance("r").se.isna().all()
 
 
 @pytest.mark.parametrize("method", ["ml", "nuts"])

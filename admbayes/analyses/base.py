@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from admbayes.analyses.fit import Estimate, Fit, Settings
+from admbayes.analyses.fit import Estimate, Fit, Settings, generator
 from admbayes.errors import InputError, unknown, warn
 from admbayes.inference.covariance import SIMPLIFY_MODEL, SIMPLIFY_TERMS
 from admbayes.inference.mode import Mode, find_mode
@@ -193,7 +193,7 @@ class BaseAnalysis:
         """Draws from the priors and the data that they imply, as a DataTree for ArviZ."""
         from admbayes.analyses.idata import prior_tree
 
-        rng = np.random.default_rng(seed)
+        rng = generator(seed)
         return prior_tree(self, self.prior_values(self._replicate_count(self.problem(), draws), rng), rng)
 
     def _replicate_count(self, problem: Problem, draws: Any) -> int:

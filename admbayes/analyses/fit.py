@@ -58,6 +58,13 @@ class Estimate:
     state: dict[str, Any] = field(default_factory=dict)  # plain data from which `_restore_problem` works
 
 
+def generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed is {seed!r}. Give a whole number of at least 0.") from None
+
+
 def panel(module: str, function: str) -> Callable[[Any], Mapping[str, Any]]:
     """An entry of `Fit.panels` that imports `admbayes.plots.<module>`, and so matplotlib, only when it is drawn."""
     return lambda fit: getattr(import_module(f"admbayes.plots.{module}"), function)(fit)
@@ -184,7 +191,7 @@ class Fit:
         """Replicates of the data as a DataTree for ArviZ: of the same studies, or of new ones with their designs."""
         from admbayes.analyses.idata import predictive_tree
 
-        rng = np.random.default_rng(self.settings.seed if seed is None else seed)
+        rng = generator(self.settings.seed if seed is None else seed)
         values = self.value_draws(self.analysis._replicate_count(self.problem, draws), rng)
         return predictive_tree(self, self.space.with_new_effects(values, rng) if new_studies else values, rng)
 

@@ -48,6 +48,12 @@ def _refit(analysis: "BaseAnalysis", settings: Settings, priors: dict[str, Prior
     return Refit(dict(zip(fit.space.names, values.T.copy(), strict=False)), fit.reported(values), fit.warnings)
 
 
+def _refit_elsewhere(recipe: tuple[Any, ...], *task: Any) -> Refit:
+    """Build the analysis inside the task. A failure to unpickle would kill a Dask worker, and hang the batch."""
+    build, parts = recipe
+    return _refit(build(*parts), *task)
+
+
 def run_refits(fit: Fit, tasks: dict[str, tuple[dict[str, Prior], str | None]], executor: Any) -> dict[str, Refit]:
     """Fit each task: other priors, or a source to leave out. Each result is kept in `fit.finished` as it arrives.
 
@@ -62,12 +68,13 @@ def run_refits(fit: Fit, tasks: dict[str, tuple[dict[str, Prior], str | None]], 
         described = [fit.settings.seed, {name: prior.to_dict() for name, prior in priors.items()}, without]
         keys[label] = seed = int.from_bytes(hashlib.sha256(json.dumps(described, sort_keys=True).encode()).digest()[:7])
         if seed not in fit.finished:
-            waiting[seed] = (fit.analysis, replace(fit.settings, seed=seed, progress=False), priors, without)
+            waiting[seed] = (replace(fit.settings, seed=seed, progress=False), priors, without)
     if executor is None:
         for key in _tracked(waiting, len(waiting), fit.settings.progress):
-            fit.finished[key] = _refit(*waiting[key])
+            fit.finished[key] = _refit(fit.analysis, *waiting[key])
     else:
-        futures = {executor.submit(_refit, *task): key for key, task in waiting.items()}
+        recipe = fit.analysis.__reduce__()
+        futures = {executor.submit(_refit_elsewhere, recipe, *task): key for key, task in waiting.items()}
         try:
             for future in _tracked(as_completed(futures), len(futures), fit.settings.progress):
                 future.result()
@@ -134,6 +141,16 @@ def _in_full(fit: Fit, refit: Refit, own: list[int], rng: np.random.Generator) -
     return values
 
 
+def _resting_on(fit: Fit, sole: dict[int, str], values: Floats) -> dict[str, list[str]]:
+    """For each source, the reported quantities that change with a parameter which it alone informs."""
+    found = {}
+    for source in dict.fromkeys(sole.values()):
+        columns, pair = [i for i in sole if sole[i] == source], values[[0, 0]]
+        pair[:, columns] = values[:, columns].min(axis=0), values[:, columns].max(axis=0)
+        found[source] = [name for name, (low, high) in fit.reported(pair).items() if low != high]
+    return {source: names for source, names in found.items() if names}
+
+
 def leave_one_out(fit: Fit, refit: bool, executor: Executor | None) -> LeaveOneOut:
     if len(set(fit.problem.terms.sources)) < 2:
         raise InputError("Leave-one-out needs at least two studies, and this analysis has one.")
@@ -147,8 +164,10 @@ def leave_one_out(fit: Fit, refit: bool, executor: Executor | None) -> LeaveOneO
 def _leave_one_out(fit: Fit, refit: bool, executor: Executor | None) -> LeaveOneOut:
     held_out = HeldOut(replace(fit.mode, problem=fit.problem))
     values = fit.value_draws(LOO_DRAWS * (1 if held_out.width > 2 else 2) if held_out.width else None)
-    own = [fit.space.names[i] for i in held_out.own_parameters]
-    reported = pd.DataFrame(fit.reported(values)).drop(columns=own, errors="ignore")
+    sole, names = held_out.sole_sources(values[0]), fit.space.names
+    by_study = {names[i] for i, source in sole.items() if names[i].endswith(f"[{source}]")}
+    reported = pd.DataFrame(fit.reported(values)).drop(columns=list(by_study), errors="ignore")
+    only_source = _resting_on(fit, {i: source for i, source in sole.items() if names[i] not in by_study}, values)
     summary = fit.summary().loc[reported.columns]
     rows, means, warnings = dict[str, dict[str, Any]](), {}, list[str]()
     for source, tempered, whole in zip(held_out.sources, *held_out(values).swapaxes(1, 2), strict=True):
@@ -174,4 +193,7 @@ def _leave_one_out(fit: Fit, refit: bool, executor: Executor | None) -> LeaveOne
     pointwise = pd.DataFrame.from_dict(rows, orient="index").rename_axis("study")
     pointwise["p"] -= pointwise["elpd"]
     estimates = pd.DataFrame(means).T.rename_axis("study")
-    return LeaveOneOut(pointwise, estimates, (estimates - summary["estimate"]) / summary["sd"], warnings)
+    for source, quantities in only_source.items():
+        estimates.loc[source, estimates.columns.intersection(quantities)] = np.nan
+    influence = (estimates - summary["estimate"]) / summary["sd"]
+    return LeaveOneOut(pointwise, estimates, influence, warnings, only_source)

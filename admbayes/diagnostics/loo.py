@@ -63,6 +63,22 @@ class HeldOut:
                     )
                 self.priors[prior] = columns
 
+    def sole_sources(self, values: Floats) -> dict[int, str]:
+        """The parameters that one source alone informs, with that source. `values` is any draw.
+
+        They are its own, and the SDs of effects that no other source reads.
+        """
+        owners = np.repeat(self.sources, self.used.sum(axis=1)).tolist()
+        sole = {i: source for i, source in zip(self.index.tolist(), owners, strict=True) if i < self.space.size}
+        terms, size = self.problem.likelihood(values)[2], self.space.size
+        for i in np.unique(self.space.scale_pairs[:, 1]).tolist():
+            moved = values.copy()
+            moved[i] *= 0.99
+            moved[size:] += (self.space.effect_sds(moved) - self.space.effect_sds(values)).ravel()
+            if len(readers := np.unique(self.source_of[self.problem.likelihood(moved)[2] != terms])) == 1:
+                sole[i] = self.sources[readers[0]]
+        return sole
+
     def _by_source(self, terms: Floats) -> Floats:
         totals = np.zeros((len(self.sources), len(terms)))
         np.add.at(totals, self.source_of, terms.T)
@@ -150,12 +166,14 @@ def expected_log_density(log_densities: Floats, log_weights: Floats | None = Non
 @dataclass(frozen=True, repr=False)
 class LeaveOneOut:
     """`pointwise` has each study's `elpd`, effective parameters `p`, `pareto_k` and `method`. `estimates` has the
-    posterior means without each study, and `influence` their shift from the full fit's, in posterior SDs."""
+    posterior means without each study, and `influence` their shift from the full fit's, in posterior SDs. Both are
+    NaN for the quantities that `only_source` lists under a study, of which the others say nothing."""
 
     pointwise: pd.DataFrame
     estimates: pd.DataFrame
     influence: pd.DataFrame
     warnings: list[str]
+    only_source: dict[str, list[str]]
 
     @property
     def elpd(self) -> float:
@@ -180,4 +198,5 @@ class LeaveOneOut:
         table = self.pointwise.assign(most_moved=shifts.idxmax(axis=1), by_sds=shifts.max(axis=1))
         head = f"Leave-one-study-out: elpd {self.elpd:.2f} (SE {self.se:.2f}), effective parameters {self.p:.1f}"
         rows = table.to_string(float_format="{:.2f}".format, max_rows=80)
-        return "\n".join([head, rows, *(f"WARNING: {line}" for line in self.warnings)])
+        alone = [f"Only {source} informs {', '.join(names)}." for source, names in self.only_source.items()]
+        return "\n".join([head, rows, *alone[:20], *(f"WARNING: {line}" for line in self.warnings)])

@@ -1,7 +1,7 @@
 """How much of a posterior is owed to its priors."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,7 +88,10 @@ def read_alternatives(given: Any) -> dict[str, dict[str, Prior]]:
     if not 0 < (count := np.prod([float(len(axis)) for axis in axes])) <= MOST_ALTERNATIVES:
         raise InputError(f"This grid has {count:,.0f} sets of priors. Give from 1 to {MOST_ALTERNATIVES:,}.")
     sets = [dict(zip(given, priors, strict=True)) for priors in itertools.product(*axes)]
-    return {", ".join(f"{name} ~ {prior}" for name, prior in priors.items()): priors for priors in sets}
+    labels = [", ".join(f"{name} ~ {prior}" for name, prior in priors.items()) for priors in sets]
+    if len(set(labels)) < len(labels):  # priors that differ beyond the printed digits
+        labels = [f"{number}: {label}" for number, label in enumerate(labels, 1)]
+    return dict(zip(labels, sets, strict=True))
 
 
 def select_quantities(reported: dict[str, Floats], quantities: Any) -> pd.DataFrame:
@@ -96,7 +99,14 @@ def select_quantities(reported: dict[str, Floats], quantities: Any) -> pd.DataFr
     if quantities is None:
         return pd.DataFrame(reported)
     if not isinstance(quantities, Mapping):
-        quantities = {name: name for name in ([quantities] if isinstance(quantities, str) else quantities)}
+        names = (
+            list(quantities) if isinstance(quantities, Iterable) and not isinstance(quantities, str) else [quantities]
+        )
+        if not all(isinstance(name, str) for name in names):
+            raise InputError(
+                'quantities must list rows of summary(), or name each function, as in {"double": lambda draws: ...}.'
+            )
+        quantities = {name: name for name in names}
     count, chosen = len(next(iter(reported.values()))), {}
     for name, rule in quantities.items():
         try:

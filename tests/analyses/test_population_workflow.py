@@ -53,6 +53,26 @@ def test_reweighted_leave_one_out_agrees_with_refits(monkeypatch):
     np.testing.assert_allclose(reweighted.influence[reliable], refitted.influence[reliable], atol=0.3)
 
 
+def test_a_study_that_alone_informs_a_parameter_is_named_and_not_called_harmless():
+    marked = model_of(
+        "tcl <- log(3); tv <- log(20); b <- 0.3; eta.cl ~ 0.09; noise <- 0.15",
+        "cl <- exp(tcl + (b + eta.cl) * ILL); v <- exp(tv); cp <- linCmt(); cp ~ prop(noise)",
+    )
+    design = {"n": 12, "times": [0.5, 4, 12], "dose": 100}
+    studies = [adm.simulate_study(marked, f"s{i}", at={"ILL": i // 2}, seed=i, **design) for i in range(3)]
+    fit = adm.Analysis(marked, studies, integration=adm.GaussHermite(3)).fit(seed=1, draws=50, progress=False)
+    loo, alone = fit.loo(refit=False), ["b", "V(eta.cl)", "kappa(eta.cl)"]
+    assert loo.only_source == {"s2": alone} and "Only s2 informs b" in str(loo)
+    assert loo.influence.loc["s2", alone].isna().all() and loo.influence.isna().sum(axis=None) == 3
+
+
+def test_a_grid_keeps_priors_that_print_alike():
+    grid = {"tcl": [Prior("Normal", mu=1, sigma=sigma) for sigma in (1.0001, 1.0002)]}
+    assert len(fitted().prior_sensitivity(grid, quantities="tcl").table) == 3
+    with pytest.raises(adm.InputError, match="name each function"):
+        fitted().prior_sensitivity(quantities=lambda draws: draws["tcl"])
+
+
 def test_compare_prefers_the_true_error_model():
     table = adm.compare({"additive": fitted("add"), "proportional": fitted()})
     assert table.index[0] == "proportional" and table.loc["additive", "elpd_diff"] < -2 * table.loc["additive", "dse"]

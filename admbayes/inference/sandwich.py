@@ -189,7 +189,9 @@ class Information:
 
     @cached_property
     def _on_boundary(self) -> np.ndarray:
-        return (self.slopes[:, self.mode.boundary] != 0).any(axis=1) | ~self.slopes.any(axis=1)
+        """The quantities that rest on such an estimate. A variance does not on a correlation, except by rounding."""
+        changes = abs(self.slopes) * self.mode.space.scales
+        return changes[:, self.mode.boundary].sum(axis=1) >= 0.01 * changes.sum(axis=1)
 
     def covariance(self, method: str) -> Covariance:
         slopes = np.where(self._on_boundary[:, None], np.nan, self.slopes)

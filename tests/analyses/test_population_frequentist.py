@@ -133,6 +133,16 @@ def test_a_covariate_that_pushes_a_variance_to_zero_is_not_called_precise():
     assert np.quantile(fit.reported(fit.value_draws())["b"], 0.025) < 0.75
 
 
+def test_a_correlation_of_one_leaves_the_variances_their_errors():
+    model = model_of(
+        "tcl <- log(4); tv <- log(30); eta.cl + eta.v ~ c(0.1, 0.0705, 0.05); prop.sd <- 0.15",
+        "cl <- exp(tcl + eta.cl); v <- exp(tv + eta.v); cp <- linCmt(); cp ~ prop(prop.sd)",
+    )
+    fits = [ml([bolus_study(model=model, n=20, seed=seed, spread="cov")], model, "auto") for seed in range(4, 8)]
+    assert any("cor(eta.cl,eta.v) sits on its boundary" in line for fit in fits for line in fit.warnings)
+    assert all((fit.summary()["sd"] > 0).all() for fit in fits)
+
+
 def test_a_barely_seen_sd_has_an_interval_like_its_profiles():
     fit = ml([bolus_study(f"s{i}", n=30, seed=i) for i in (1, 2)])
     row, upper = fit.summary().loc["prop.sd"], fit.profile("prop.sd").interval[1]

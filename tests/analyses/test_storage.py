@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,19 @@ def test_a_loaded_fit_equals_the_saved_one(method, tmp_path):
     if method == "nuts":
         with xr.open_datatree(tmp_path / "fit.nc", engine="h5netcdf") as tree:
             np.testing.assert_array_equal(tree.posterior["tau"], fit.idata.posterior["tau"])
+
+
+# Files that a release wrote. Never write them again: a new format gets a new folder, and must still read these.
+FORMAT_1 = Path(__file__).with_name("format_1")
+
+
+@pytest.mark.filterwarnings("ignore::admbayes.AdmbayesWarning")
+@pytest.mark.parametrize("name", ["population_nuts", "population_ml", "network", "regression"])
+def test_the_first_format_opens_with_the_figures_that_it_had(name):
+    fit, then = adm.load(FORMAT_1 / f"{name}.nc"), json.loads((FORMAT_1 / "figures.json").read_text())[name]
+    for column in ("estimate", "sd"):
+        assert fit.summary()[column].to_dict() == pytest.approx(then[column], rel=1e-3)
+    assert fit.dic().dic == pytest.approx(then["dic"], abs=0.1)
 
 
 def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):

@@ -15,11 +15,11 @@ from admbayes.inference.importance import psis
 from admbayes.likelihood.population import Precision
 
 
-def report(name, analysis, finer_analysis, finer_rule):
-    """Reweights 500 of the draws, which leaves far less noise in the shift than a second run would."""
+def report(name, analysis, finer_analysis, finer_rule, count=500):
+    """Reweights `count` of the draws, which leaves far less noise in the shift than a second run would."""
     wall, start = time.perf_counter(), timing.cpu()
     fit = analysis.fit(seed=1, progress=False)
-    wall, seconds, draws = time.perf_counter() - wall, timing.cpu() - start, fit.value_draws(500)
+    wall, seconds, draws = time.perf_counter() - wall, timing.cpu() - start, fit.value_draws(count)
     fine = finer_analysis.likelihood_for("nuts").program(Precision(finer_rule, 1e-8)).terms(draws).sum(axis=1)
     logs, k = psis(fine - fit.problem.likelihood.terms(draws).sum(axis=1))
     rows = np.column_stack(list(fit.reported(draws).values()))
@@ -34,7 +34,7 @@ def wide():
     model = model_of(ini, body)
     study = adm.simulate_study(model, "a", n=200, times=[0.25, 0.5, 1, 2, 4, 8, 16], dose=100, spread="cov", seed=1)
     analysis = adm.Analysis(model, [study])
-    report("omega 0.9", analysis, analysis, adm.GaussHermite(32))
+    report("omega 0.9", analysis, analysis, adm.GaussHermite(32), 4000)
 
 
 def thirteen():

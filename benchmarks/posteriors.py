@@ -113,14 +113,14 @@ def main():
             timing.report(job, new_process(NUMBA_CACHE_DIR=folder), "Stan's compile", compiling, "s")
         yardstick = timing.stan_gradient_seconds(stan, *oral2.stan_inputs(case["studies"][0], 5))
         adm.Analysis(model, studies, integration=adm.GaussHermite(3)).fit(draws=4, chains=1, progress=False)
-        for seed in (1, 2):
+        walls, peer = [], timing.ADMIXR2["oral2_full"][0] * yardstick
+        for seed in range(1, 10):
             start = time.perf_counter()
             fit = adm.Analysis(model, studies).fit(seed=seed, progress=False)
-            peer = timing.ADMIXR2["oral2_full"][0] * yardstick
-            timing.report(
-                "default oral2_full posterior", time.perf_counter() - start, "admixr2's point estimate", peer, "s"
-            )
+            walls.append(time.perf_counter() - start)
             print(*fit.notes[:2], *fit.warnings)
+        for name, pick in (("median", np.median), ("slowest", max)):
+            timing.report(f"default oral2_full posterior, {name}", pick(walls), "admixr2's point estimate", peer, "s")
         against_pymc_and_stan(stan)
     if len(sys.argv) > 1:
         against_numpyro(sys.argv[1])

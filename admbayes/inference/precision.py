@@ -22,6 +22,7 @@ ACCEPTABLE = 0.15  # how far a posterior mean may be moved, in posterior SDs
 _MOST_ERROR = 0.5  # the error's SD over the posterior, beyond which weights no longer show what it moves
 _MOST_PRODUCT_DIMENSIONS = 6
 _CHECKED_DRAWS, _FEWEST_POINTS = 200, 5
+_CHECKING_WORK, _STEPPED_COST = 25_000_000, 20  # nodes in all, about a second; an ODE solution counts as several
 _SPARE_WORK = 30_000  # nodes in all, below which a finer rule costs too little to matter
 
 
@@ -168,13 +169,26 @@ class Check(NamedTuple):
 
 def verified(likelihood: PopulationLikelihood, choice: Choice, draws: Floats) -> Check:
     """Reweight posterior draws to the finer precision, and see what moves."""
-    some = draws[np.linspace(0, len(draws) - 1, min(_CHECKED_DRAWS, len(draws))).astype(int)]
-    fine, used = (likelihood.program(precision).terms(some).sum(axis=1) for precision in (choice.finer, choice.used))
-    misses = fine - used
+    programs = [likelihood.program(precision) for precision in (choice.finer, choice.used)]
+
+    def checked(count: int) -> Check:
+        some = draws[np.linspace(0, len(draws) - 1, min(count, len(draws))).astype(int)]
+        fine, used = (program.terms(some).sum(axis=1) for program in programs)
+        return _check(some, fine - used)
+
+    first = checked(_CHECKED_DRAWS)
+    nodes = likelihood.largest_node_count(choice.finer.rule) * sum(len(group.arms) for group in likelihood.groups)
+    affordable = min(_CHECKING_WORK // (nodes * (_STEPPED_COST if likelihood.is_stepped else 1)), 10 * _CHECKED_DRAWS)
+    # A rule is often at its worst in a thin tail of the posterior, which a few draws miss or overstate.
+    in_doubt = ACCEPTABLE / 1.5 < first.error < 2 * _MOST_ERROR and affordable > _CHECKED_DRAWS
+    return checked(affordable) if in_doubt else first
+
+
+def _check(draws: Floats, misses: Floats) -> Check:
     if np.isfinite(misses).mean() < 0.98:
         return Check(math.inf, math.inf, math.inf, False)
     error, (logs, k) = float(misses[np.isfinite(misses)].std()), psis(misses)
-    shift = float(np.max(np.abs(np.exp(logs) @ some - some.mean(axis=0)) / np.maximum(some.std(axis=0), 1e-300)))
+    shift = float(np.max(np.abs(np.exp(logs) @ draws - draws.mean(axis=0)) / np.maximum(draws.std(axis=0), 1e-300)))
     # The shape of a tail of weights that are all but equal says nothing.
     reliable = error <= ACCEPTABLE or (k < RELIABLE_K and error <= _MOST_ERROR)
     return Check(error, shift, k, reliable and shift <= ACCEPTABLE)

@@ -29,6 +29,8 @@ from admbayes.evidence.units import TIME_UNITS, convert_study, factor, value_uni
 _IN_VALUE_UNITS = ("mean", "value", "geometric_mean", "median", "sd", "sem", "q1", "q3", "min", "max", "ci_lower",
                    "ci_upper", "spread", "ci", "quartiles", "range")  # fmt: skip
 
+_FOOTERS = ("total", "totals", "grand total", "sum", "average", "mean")
+
 
 def read_studies(
     source: Any,
@@ -137,6 +139,9 @@ class _Reader:
         studies, arms, outputs, exposures = map(self._names, ("study", "arm", "output", "exposure"))
         if None in studies:
             raise layout.error(studies.index(None), layout.headers["study"], "Name the study on every row.")
+        if studies.count(last := studies[-1]) == 1 < len(studies) and str(last).lower().rstrip(":") in _FOOTERS:
+            cure = "That looks like a sum of the rows above. Delete the row, or rename it if it is a study."
+            raise layout.error(len(studies) - 1, layout.headers["study"], cure)
         studies = self._dated(studies)
         if "arm" not in layout.headers:
             arms = self._arms_by_dose(studies)

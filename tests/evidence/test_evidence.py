@@ -159,3 +159,10 @@ def test_individuals_are_summarised():
     (study,) = adm.summarise_individuals(pd.DataFrame(rows, columns=["ID", "TIME", "DV", "AMT", "WT"]))
     np.testing.assert_allclose(study.cov, np.cov(values.T))
     assert (study.doses[0].amount, study.population.margins["WT"].mean) == pytest.approx((10, 61))
+
+
+def test_a_row_of_totals_is_not_taken_for_a_study():
+    table = pd.DataFrame(TABLE)
+    table.loc[3] = ["Total", *table.iloc[:, 1:].sum()]
+    with pytest.raises(adm.InputError, match="'Total'.*sum of the rows above"):
+        adm.read_studies(table)

@@ -9,12 +9,13 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
-from numbers import Integral, Real
+from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
-from admbayes.analyses.fit import Estimate, Fit, Settings, generator
+from admbayes.analyses.arguments import generator, whole_number
+from admbayes.analyses.fit import Estimate, Fit, Settings
 from admbayes.errors import InputError, unknown, warn
 from admbayes.inference.covariance import SIMPLIFY_MODEL, SIMPLIFY_TERMS
 from admbayes.inference.mode import Mode, find_mode
@@ -29,13 +30,6 @@ if TYPE_CHECKING:
 
 METHODS = ("nuts", "map", "ml")
 MOST_NUMBERS = 500_000_000  # draws times chains times values: 4 GB
-
-
-def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        limits = f"of at least {least}" if most == math.inf else f"from {least} to {most:,}"
-        raise InputError(f"{name} is {value!r}. Give a whole number {limits}.")
-    return int(value)
 
 
 class Priors(dict[str, Prior]):

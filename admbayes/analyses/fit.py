@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 import pandas as pd
 
+from admbayes.analyses.arguments import generator
 from admbayes.errors import InputError, unknown, warn
 from admbayes.inference.covariance import Covariance
 from admbayes.inference.importance import describe
@@ -56,13 +57,6 @@ class Estimate:
     notes: tuple[str, ...] = ()  # printed with the fit
     warnings: tuple[str, ...] = ()  # printed, and raised as warnings
     state: dict[str, Any] = field(default_factory=dict)  # plain data from which `_restore_problem` works
-
-
-def generator(seed: Any) -> np.random.Generator:
-    try:
-        return np.random.default_rng(seed)
-    except (TypeError, ValueError):
-        raise InputError(f"seed is {seed!r}. Give a whole number of at least 0.") from None
 
 
 def panel(module: str, function: str) -> Callable[[Any], Mapping[str, Any]]:

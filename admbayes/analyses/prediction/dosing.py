@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from admbayes.analyses.base import whole_number
+from admbayes.analyses.arguments import whole_number
 from admbayes.analyses.prediction.extrapolation import amount_of
 from admbayes.analyses.prediction.predict import Prediction
 from admbayes.analyses.prediction.scenario import LEVELS, MOST_DRAWS, Scenario

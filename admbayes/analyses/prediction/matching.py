@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from admbayes.analyses.base import whole_number
+from admbayes.analyses.arguments import whole_number
 from admbayes.analyses.fit import COLUMNS
 from admbayes.analyses.prediction.predict import Prediction
 from admbayes.analyses.prediction.scenario import MOST_DRAWS, Scenario

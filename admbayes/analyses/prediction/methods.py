@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
+from admbayes.analyses.arguments import generator
 from admbayes.analyses.fit import Fit
 from admbayes.analyses.prediction import dosing
 from admbayes.analyses.prediction.extrapolation import Studied
@@ -11,7 +12,6 @@ from admbayes.analyses.prediction.matching import match_dose
 from admbayes.analyses.prediction.predict import Prediction, new_trials, predict
 from admbayes.analyses.prediction.replay import ProfileCheck
 from admbayes.analyses.prediction.scenario import Scenario
-from admbayes.analyses.prediction.trials import generator
 
 
 class PredictingFit(Fit):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from admbayes.analyses.base import whole_number
+from admbayes.analyses.arguments import whole_number
 from admbayes.analyses.fit import COLUMNS
 from admbayes.analyses.prediction.scenario import LEVELS, MOST_DRAWS, Scenario
 from admbayes.analyses.prediction.trials import count_of, simulated_trials

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from admbayes.analyses.prediction.trials import generator
+from admbayes.analyses.arguments import generator
 from admbayes.analyses.prediction.windows import outlasted
 from admbayes.errors import InputError, unknown, warn
 from admbayes.evidence.borrowing import needed_covariates, resolve_population

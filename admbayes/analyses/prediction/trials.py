@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from admbayes.analyses.base import whole_number
+from admbayes.analyses.arguments import generator, whole_number
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.borrowing import resolve_population
 from admbayes.evidence.checks import vector
@@ -53,11 +53,6 @@ def simulate_study(
     values = np.tile(layout.start(), (count_of(trials), 1))
     options |= {"n": n, "times": times, "dose": dose}
     return simulated_trials(layout, values, generator(seed), name, trials is None, **options)
-
-
-def generator(seed: Any) -> np.random.Generator:
-    given = seed is None or isinstance(seed, np.random.Generator | np.random.SeedSequence)
-    return np.random.default_rng(seed if given else whole_number("seed", seed, 0))
 
 
 def count_of(trials: int | None) -> int:

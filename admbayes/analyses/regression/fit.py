@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from admbayes.analyses.arguments import generator
 from admbayes.analyses.checks import PredictiveCheck
 from admbayes.analyses.fit import COLUMNS
 from admbayes.analyses.meta import MetaFit
@@ -121,7 +122,7 @@ class RegressionFit(MetaFit):
         tree = super().posterior_predictive(draws, seed=seed).idata
         if not new_studies:
             rng, replicates = (
-                np.random.default_rng(self.settings.seed if seed is None else seed),
+                generator(self.settings.seed if seed is None else seed),
                 tree["posterior_predictive"]["yi"],
             )
             drawn = rng.normal(self._own_effects(self.value_draws(draws, rng), rng), self.analysis.se)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass
 from typing import Any
 
@@ -127,3 +127,18 @@ def as_doses(dose: Any) -> tuple[Dose, ...]:
     if sum(item.additional + 1 for item in doses) > MAX_DOSES:
         raise InputError(f"There are over {MAX_DOSES} doses, the limit. Describe a long regimen with steady_state.")
     return tuple(sorted(doses, key=lambda item: item.time))
+
+
+def runs_out(dose: Dose) -> float:
+    """When the dose after a regimen's last would be due."""
+    return dose.time + (dose.additional + 1) * (dose.interval or 0)
+
+
+def last_interval(doses: Sequence[Dose]) -> tuple[float, float] | None:
+    """Of regimens that run side by side, such as a morning and an evening dose, the last interval that has them all."""
+    repeated = [(runs_out(dose), dose.interval) for dose in doses if dose.interval]
+    if not repeated:
+        return None
+    latest, length = max(repeated)
+    ends, lengths = zip(*(x for x in repeated if x[0] > latest - length * (1 - 1e-9)), strict=True)
+    return min(ends) - max(lengths), min(ends)

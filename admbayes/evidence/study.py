@@ -13,7 +13,7 @@ import numpy as np
 
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.checks import MAX_TIMES, by_name, finite_or_none, flag, interval, listed, names, number, vector
-from admbayes.evidence.dose import Dose, as_doses
+from admbayes.evidence.dose import Dose, as_doses, last_interval
 from admbayes.evidence.population import Population, as_population, covariate_value
 from admbayes.evidence.summaries import to_moments
 
@@ -53,10 +53,7 @@ def named_outputs(units: Mapping[str, Any]) -> list[str]:
 
 def usual_window(doses: Sequence[Dose]) -> tuple[float, float]:
     """What a paper's exposure covers unless it says otherwise: a regimen's last interval, or else all time."""
-    if not doses or not (last := doses[-1]).interval:
-        return 0.0, math.inf
-    start = last.time + last.interval * last.additional
-    return start, start + last.interval
+    return last_interval(doses if doses and doses[-1].interval else ()) or (0.0, math.inf)
 
 
 @contextmanager

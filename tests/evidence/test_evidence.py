@@ -166,3 +166,9 @@ def test_a_row_of_totals_is_not_taken_for_a_study():
     table.loc[3] = ["Total", *table.iloc[:, 1:].sum()]
     with pytest.raises(adm.InputError, match="'Total'.*sum of the rows above"):
         adm.read_studies(table)
+
+
+def test_an_exposures_usual_window_holds_both_a_morning_and_an_evening_dose():
+    doses = [adm.Dose(100, interval=24, additional=2), adm.Dose(50, time=12, interval=24, additional=2)]
+    study = adm.Study.from_exposure("A", "auc", n=9, mean=40, sd=8, dose=doses)
+    assert (study.exposure.start, study.exposure.end) == (48, 72)

@@ -13,10 +13,10 @@ from admbayes.analyses.arguments import whole_number
 from admbayes.analyses.prediction.extrapolation import amount_of
 from admbayes.analyses.prediction.predict import Prediction
 from admbayes.analyses.prediction.scenario import LEVELS, MOST_DRAWS, Scenario
-from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series, last_interval
+from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series
 from admbayes.errors import InputError, unknown
 from admbayes.evidence.checks import interval, listed, number
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.dose import Dose, last_interval
 from admbayes.evidence.prepare import resolve_output
 from admbayes.integration.nodes import node_set
 from admbayes.integration.rules import Sobol

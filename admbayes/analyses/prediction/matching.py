@@ -12,9 +12,9 @@ from admbayes.analyses.arguments import whole_number
 from admbayes.analyses.fit import COLUMNS
 from admbayes.analyses.prediction.predict import Prediction
 from admbayes.analyses.prediction.scenario import MOST_DRAWS, Scenario
-from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series, last_interval
+from admbayes.analyses.prediction.windows import EXPOSURES, exposure_series
 from admbayes.errors import InputError, unknown
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.dose import Dose, last_interval
 from admbayes.evidence.prepare import resolve_output
 from admbayes.kernels.native import Floats
 

@@ -8,26 +8,11 @@ import numpy as np
 
 from admbayes.errors import InputError
 from admbayes.evidence.checks import interval, number
-from admbayes.evidence.dose import Dose
+from admbayes.evidence.dose import Dose, last_interval, runs_out
 from admbayes.evidence.study import Exposure
 from admbayes.moments.design import Series
 
 EXPOSURES = ("auc", "cmax", "trough")
-
-
-def _runs_out(dose: Dose) -> float:
-    """When the dose after a regimen's last would be due."""
-    return dose.time + (dose.additional + 1) * (dose.interval or 0)
-
-
-def last_interval(doses: Sequence[Dose]) -> tuple[float, float] | None:
-    """Of regimens that run side by side, such as a morning and an evening dose, the last interval that has them all."""
-    repeated = [(_runs_out(dose), dose.interval) for dose in doses if dose.interval]
-    if not repeated:
-        return None
-    latest, length = max(repeated)
-    ends, lengths = zip(*(x for x in repeated if x[0] > latest - length * (1 - 1e-9)), strict=True)
-    return min(ends) - max(lengths), min(ends)
 
 
 def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) -> Series:
@@ -46,10 +31,10 @@ def exposure_series(kind: str, output: str, window: Any, doses: Sequence[Dose]) 
 
 def outlasted(doses: Sequence[Dose], series: Sequence[Series]) -> list[str]:
     """A steady state ends with its Dose, which is easy to forget in a day's AUC of a twice-daily drug."""
-    last, ends = max(doses, key=_runs_out, default=None), [x.exposure.end for x in series if x.exposure]
-    if not (last and last.steady_state and any(_runs_out(last) + 1e-9 * abs(end) < end for end in ends)):
+    last, ends = max(doses, key=runs_out, default=None), [x.exposure.end for x in series if x.exposure]
+    if not (last and last.steady_state and any(runs_out(last) + 1e-9 * abs(end) < end for end in ends)):
         return []
     return [
-        f"The window outlasts the steady state: no dose is given at time {_runs_out(last):g}. To keep dosing through"
+        f"The window outlasts the steady state: no dose is given at time {runs_out(last):g}. To keep dosing through"
         " the window, give the Dose `additional` ones."
     ]
